@@ -48,6 +48,14 @@ func TestPackagesRunTheExample(t *testing.T) {
 			t.Errorf("no %q in:\n%s", want, said)
 		}
 	}
+	binary, err := os.ReadFile(filepath.Join(dist, "tar", "terrace"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	has := func(method string) bool { return bytes.Contains(binary, []byte("service/s3.(*Client)."+method)) }
+	if !has("PutObject") || has("PutBucketWebsite") {
+		t.Error("the linker kept unused methods; `go build -ldflags=-dumpdep` shows the first ReflectMethod that is reached")
+	}
 }
 
 func TestArchivesAreReproducible(t *testing.T) {

@@ -83,7 +83,7 @@ func (s *source) compile(system, arch string) (string, error) {
 	if system == "windows" {
 		path += ".exe"
 	}
-	_, err := output(s.root, goEnv(system, arch), "go", "build", "-trimpath", "-buildvcs=true", "-ldflags=-s", "-o", path, "./cmd/terrace")
+	_, err := output(s.root, goEnv(system, arch), "go", "build", program.Tags, "-trimpath", "-buildvcs=true", "-ldflags=-s", "-o", path, "./cmd/terrace")
 	return path, err
 }
 

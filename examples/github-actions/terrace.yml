@@ -33,7 +33,7 @@ jobs:
         with:
           go-version: stable
           cache: false
-      - run: go install "github.com/terrace-iac/terrace/cmd/terrace@$TERRACE_VERSION"
+      - run: go install -tags grpcnotrace "github.com/terrace-iac/terrace/cmd/terrace@$TERRACE_VERSION"
       # Sign in to your cloud here, with a role that can read and take the state lock.
       - run: terrace init -lockfile=readonly
       - name: Plan
@@ -73,7 +73,7 @@ jobs:
         with:
           go-version: stable
           cache: false
-      - run: go install "github.com/terrace-iac/terrace/cmd/terrace@$TERRACE_VERSION"
+      - run: go install -tags grpcnotrace "github.com/terrace-iac/terrace/cmd/terrace@$TERRACE_VERSION"
       # Sign in to your cloud here, with a role that can make changes.
       - run: terrace init -lockfile=readonly
       - uses: actions/download-artifact@v4

@@ -35,12 +35,16 @@ func FileName(name string) string {
 	return name
 }
 
+// Tags leaves out gRPC's debug pages. Their templates look methods up by name, for which the linker
+// would keep every operation of every cloud's SDK: a quarter of the program.
+const Tags = "-tags=grpcnotrace"
+
 // Build compiles pkg, which is relative to Root, into the file out. Extra flags go to `go build`.
 func Build(pkg, out string, flags ...string) error {
 	if _, err := Key(pkg); err != nil {
 		return err
 	}
-	_, err := goCommand(slices.Concat([]string{"build", "-buildvcs=false", "-ldflags=-s", "-o", out}, flags, []string{pkg})...)
+	_, err := goCommand(slices.Concat([]string{"build", Tags, "-buildvcs=false", "-ldflags=-s", "-o", out}, flags, []string{pkg})...)
 	return err
 }
 
