@@ -67,7 +67,7 @@ func (a *applier) index() {
 	for _, u := range a.plan.Unexpanded {
 		a.waiting[u.Under.String()] = true
 	}
-	a.order = a.blocks.newOrder(a.plan)
+	a.order = a.orderOf(a.plan)
 	a.steps = make([]*step, len(a.order.vertices))
 	for v, vertex := range a.order.vertices {
 		if vertex.change != nil {
@@ -117,10 +117,15 @@ func (a *applier) carryOut() {
 
 // roots asks for all of the configuration, or for just what a partial plan has in it.
 func (a *applier) roots() []*step {
-	if scope := newScope(a.blocks, a.plan.Options); !scope.partial() {
-		return scope.roots(a.walk)
-	}
 	var steps []*step
+	if !a.plan.Partial() {
+		for _, n := range a.blocks.nodes {
+			if n.isWork() {
+				steps = append(steps, a.every(n))
+			}
+		}
+		return steps
+	}
 	for _, c := range a.plan.Changes {
 		if makes(c) || c.Action == plan.Read {
 			steps = append(steps, a.newStep(a.blocks.resourceNode(c.Addr.Block()), func(s *step) { a.needInstance(s, c) }))

@@ -7,6 +7,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/event"
+	"github.com/terrace-iac/terrace/internal/mark"
 	"github.com/terrace-iac/terrace/internal/plan"
 	"github.com/terrace-iac/terrace/internal/provider"
 	"github.com/terrace-iac/terrace/internal/refactor"
@@ -29,7 +30,7 @@ func (a *applier) delete(s *step, c *plan.Change) {
 		return
 	}
 	stored := a.current(target)
-	prior, _ := unmark(c.Before)
+	prior, _ := mark.Strip(c.Before)
 	next := provider.Object{Value: sub.null(), Identity: c.BeforeIdentity, Private: stored.Private}
 	if c.Action == plan.Delete {
 		next.Private = c.Private

@@ -12,6 +12,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/addr"
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/event"
+	"github.com/terrace-iac/terrace/internal/mark"
 	"github.com/terrace-iac/terrace/internal/plan"
 	"github.com/terrace-iac/terrace/internal/provider"
 	"github.com/terrace-iac/terrace/internal/schema"
@@ -46,11 +47,19 @@ func (a *applier) storeReads(i *instance, c *plan.Change) bool {
 
 // awaitTurn waits for the instances that the plan saw it read, and for the deletes that go first.
 func (a *applier) awaitTurn(i *instance, c *plan.Change) bool {
+	if i.queued { // it runs again only when all that it asked for has succeeded
+		return true
+	}
+	var earlier []*instance
 	for _, read := range c.Reads {
 		address, _ := addr.ParseResourceInstance(read)
 		if other := a.findInstance(&i.step, address); other != nil {
-			i.Need(&other.task, nil)
+			earlier = append(earlier, other)
 		}
+	}
+	i.queued = !i.Waiting()
+	for _, other := range earlier {
+		i.Need(&other.task, nil)
 	}
 	if v, ok := a.order.makes[c]; ok {
 		a.follow(&i.step, v)
@@ -132,13 +141,13 @@ func (s subject) stillUnknown() hcl.Diagnostics {
 }
 
 func (a *applier) finalPlan(s subject, c *plan.Change, config configured) (provider.Change, hcl.Diagnostics) {
-	if !config.value.IsWhollyKnown() {
+	if !schema.Known(config.value) {
 		return provider.Change{}, s.stillUnknown()
 	}
 	prior := provider.Object{Value: s.null()}
 	if c.Action == plan.Update {
 		prior = provider.Object{Identity: c.BeforeIdentity, Private: a.current(c.Addr).Private}
-		prior.Value, _ = unmark(c.Before)
+		prior.Value, _ = mark.Strip(c.Before)
 	}
 	diags := errorsOnly(s.validate(s.client, config.value))
 	if diags.HasErrors() {
@@ -151,7 +160,7 @@ func (a *applier) finalPlan(s subject, c *plan.Change, config configured) (provi
 	if answer.Deferred != "" {
 		return provider.Change{}, s.errorf("The provider can no longer plan "+s.addr.String(), "It gives the reason %q. Plan again.", answer.Deferred)
 	}
-	approved, _ := unmark(c.After)
+	approved, _ := mark.Strip(c.After)
 	problems := s.schema.CheckResult(approved, answer.Value)
 	if c.Action == plan.Update {
 		if paths, _ := s.schema.ReplacePaths(prior.Value, answer.Value, answer.RequiresReplace); len(paths) > 0 {
@@ -170,7 +179,7 @@ func (s subject) checkResult(planned cty.Value, answer *provider.Answer, diags h
 		answer.Value = s.null()
 	}
 	switch {
-	case !answer.Value.IsWhollyKnown():
+	case !schema.Known(answer.Value):
 		problems = []error{errors.New("it still has unknown values")}
 		answer.Value = cty.UnknownAsNull(answer.Value)
 	case answer.Value.IsNull():
@@ -253,7 +262,7 @@ func (a *applier) read(i *instance) {
 			return
 		}
 		s := i.subject(setting)
-		if !config.value.IsWhollyKnown() {
+		if !schema.Known(config.value) {
 			i.fail(i.excuse(s.stillUnknown()))
 			return
 		}

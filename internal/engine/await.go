@@ -30,12 +30,17 @@ func (n *node) waitsNear(e edge) bool {
 	return !e.to.component.cyclic && (e.to.module.apart || n.kind == resourceNode && e.to.kind == resourceNode)
 }
 
-// needNear waits for a node in this module instance, in one around it, or in the instances of one of its calls.
-func (in *moduleInstance) needNear(s *step, e edge) {
-	for in.module != e.to.module && in.module != e.to.module.parent {
+// near is the module instance, this one or one around it, that holds a node or calls the node's module.
+func (in *moduleInstance) near(n *node) *moduleInstance {
+	for in.module != n.module && in.module != n.module.parent {
 		in = in.caller
 	}
-	if in.module == e.to.module {
+	return in
+}
+
+// needNear waits for a node in this module instance, in one around it, or in the instances of one of its calls.
+func (in *moduleInstance) needNear(s *step, e edge) {
+	if in = in.near(e.to); in.module == e.to.module {
 		s.need(&in.cell(e.to).step, e.at)
 	} else if call := in.cell(e.to.module.call); s.need(&call.step, e.at) {
 		for _, inner := range call.modules {

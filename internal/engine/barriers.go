@@ -68,11 +68,7 @@ func (w *walk) needEvery(s *step, n *node) {
 }
 
 func (w *walk) needOutside(s *step, c *component) {
-	for _, n := range c.members {
-		for _, e := range n.edges {
-			if e.to.component != c && e.kind != calculatedEdge {
-				s.need(w.done(e.to), e.at)
-			}
-		}
+	for e := range c.outside() {
+		s.need(w.done(e.to), e.at)
 	}
 }

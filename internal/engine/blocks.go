@@ -96,6 +96,7 @@ type resourceFacts struct {
 	*config.Resource
 	block   addr.Block
 	address string // of the block
+	rank    int    // of that address among all
 	schema  *schema.Resource
 	binding binding
 	meta    *eval.Body

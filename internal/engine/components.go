@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"iter"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/terrace-iac/terrace/internal/addr"
@@ -15,7 +17,7 @@ type component struct {
 	members []*node
 	cyclic  bool
 
-	// upstream is every resource outside it that it depends on, however indirectly, by id.
+	// upstream is every resource outside it that it depends on, however indirectly, by address.
 	upstream func() []*node
 	// dependencies is upstream as the state stores it. A group's own blocks would be a cycle for the peers.
 	dependencies func() []string
@@ -34,6 +36,11 @@ func (b *blocks) digraph() graph.Digraph {
 
 // condense finds the cycle groups, and works out what follows from the order of the components.
 func (b *builder) condense() {
+	resources := slices.DeleteFunc(slices.Clone(b.nodes), func(n *node) bool { return n.kind != resourceNode })
+	slices.SortFunc(resources, func(x, y *node) int { return strings.Compare(x.resource.address, y.resource.address) })
+	for rank, n := range resources {
+		n.resource.rank = rank
+	}
 	g := b.digraph()
 	for id, members := range g.Components() {
 		c := &component{id: id, cyclic: g.IsCycle(members)}
@@ -63,6 +70,19 @@ func (b *builder) condense() {
 	for id, reached := range g.Reach(early) {
 		if reached && b.nodes[id].is(addr.Managed) {
 			b.nodes[id].resource.replacesEarly = true
+		}
+	}
+}
+
+// outside lists the edges by which the component as a whole waits for others.
+func (c *component) outside() iter.Seq[edge] {
+	return func(yield func(edge) bool) {
+		for _, n := range c.members {
+			for _, e := range n.edges {
+				if e.to.component != c && e.kind != calculatedEdge && !yield(e) {
+					return
+				}
+			}
 		}
 	}
 }
@@ -113,16 +133,15 @@ func (c *component) findUpstream() []*node {
 		return longest // shared, since most named values only pass one list on
 	}
 	all = append(all, longest...)
-	slices.SortFunc(all, func(a, b *node) int { return a.id - b.id })
+	slices.SortFunc(all, func(a, b *node) int { return a.resource.rank - b.resource.rank })
 	return slices.Clone(slices.Compact(all))
 }
 
 func (c *component) findDependencies() []string {
-	var names []string
+	names := slices.Grow([]string(nil), len(c.upstream()))
 	for _, n := range c.upstream() {
 		names = append(names, n.resource.address)
 	}
-	slices.Sort(names)
 	return names
 }
 

@@ -34,7 +34,7 @@ func (i *instance) configure(r *reader) (configured, bool) {
 	}
 	n := i.cell.node
 	v, diags := n.body.Value(r.frame())
-	plain, marks := unmark(v)
+	plain, marks := mark.Strip(v)
 	if i.addr.Mode != addr.Ephemeral {
 		for _, path := range mark.Ephemeral.Paths(marks) {
 			if !isWriteOnly(n.resource.schema, path) {
@@ -60,7 +60,7 @@ func (i *instance) veil() {
 
 // veiled also marks the attributes that only echo a veiled argument, as terraform_data's output does.
 func veiled(object cty.Value, paths []cty.Path) cty.Value {
-	plain, _ := unmark(object)
+	plain, _ := mark.Strip(object)
 	if !plain.IsKnown() || plain.IsNull() {
 		return object
 	}
@@ -148,7 +148,7 @@ func valueAt(v cty.Value, path cty.Path) cty.Value {
 
 // differs reports whether two values, which may have marks, are not known to be the same.
 func differs(a, b cty.Value) bool {
-	a, _ = unmark(a)
-	b, _ = unmark(b)
+	a, _ = mark.Strip(a)
+	b, _ = mark.Strip(b)
 	return !schema.Equal(a, b)
 }

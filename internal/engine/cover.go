@@ -6,6 +6,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/addr"
+	"github.com/terrace-iac/terrace/internal/mark"
 	"github.com/terrace-iac/terrace/internal/plan"
 	"github.com/terrace-iac/terrace/internal/schema"
 )
@@ -45,7 +46,7 @@ func covers(shown, c *plan.Change) bool {
 	if c.Config == cty.NilVal {
 		return true
 	}
-	plain := func(v cty.Value) cty.Value { v, _ = unmark(v); return v }
+	plain := func(v cty.Value) cty.Value { v, _ = mark.Strip(v); return v }
 	if shown.Config == cty.NilVal || !keepsKnown(plain(shown.Config), plain(c.Config)) {
 		return false
 	}

@@ -54,6 +54,8 @@ type Engine struct {
 	compile sync.Once
 	blocks  *blocks
 	static  hcl.Diagnostics
+
+	lastOrder *order
 }
 
 // New returns an engine, which must be closed.

@@ -16,8 +16,11 @@ import (
 func (p *planner) checkProviderFoundations() {
 	destroyed, leaving := map[*node][]addr.Object{}, map[addr.Object]bool{}
 	for _, c := range p.plan.Changes {
-		leaving[c.Addr] = c.Action == plan.Delete || c.Action == plan.Forget
-		if n := p.blocks.resourceNode(c.Addr.Block()); c.Addr.Deposed == "" && (c.Action == plan.Delete || c.Action.IsReplace()) && !p.earlier.previewed(c) {
+		if c.Action == plan.Delete || c.Action == plan.Forget {
+			leaving[c.Addr] = true
+		}
+		if c.Addr.Deposed == "" && (c.Action == plan.Delete || c.Action.IsReplace()) && !p.earlier.previewed(c) {
+			n := p.blocks.resourceNode(c.Addr.Block())
 			destroyed[n] = append(destroyed[n], c.Addr)
 		}
 	}

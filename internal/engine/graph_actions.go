@@ -19,7 +19,7 @@ func (x *exporter) addActions(p *plan.Plan) {
 			byAddress[n.Address], n.Deferral = n, waiting[n.Block]
 		}
 	}
-	o := x.walk.blocks.newOrder(p)
+	o := x.walk.orderOf(p)
 	vertices := make([]*explain.Node, len(o.vertices))
 	for _, c := range p.Changes {
 		n := byAddress[c.Addr.String()]

@@ -180,10 +180,7 @@ func (x *exporter) linkCell(c *cell) {
 // appendEdge adds a static edge as one cell has it.
 func (x *exporter) appendEdge(edges []explain.Edge, c *cell, e edge) []explain.Edge {
 	n, to, exported := c.node, e.to, c.node.exportEdge(e)
-	in := c.in
-	for in.module != to.module && in.module != to.module.parent {
-		in = in.caller
-	}
+	in := c.in.near(to)
 	switch {
 	case n.kind == wholeNode && exported.Kind == explain.Inside && len(n.edges) > 1:
 		return edges // its contents say that
@@ -345,13 +342,10 @@ func (x *exporter) group(c *component) [2]*explain.Node {
 	x.groups[c] = [2]*explain.Node{ready, done}
 	for _, n := range c.members {
 		done.Wait(x.every(n), explain.Includes, n.at)
-		for _, e := range n.edges {
-			if other := e.to.component; other != c && e.kind != calculatedEdge {
-				ready.Wait(x.every(e.to), explain.Group, *e.at)
-				if len(other.members) > 1 {
-					ready.Wait(x.group(other)[1], explain.Group, *e.at)
-				}
-			}
+	}
+	for e := range c.outside() {
+		if ready.Wait(x.every(e.to), explain.Group, *e.at); len(e.to.component.members) > 1 {
+			ready.Wait(x.group(e.to.component)[1], explain.Group, *e.at)
 		}
 	}
 	return x.groups[c]

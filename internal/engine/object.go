@@ -82,13 +82,6 @@ func (s subject) begin(op event.Op, v cty.Value, detail string) func(result cty.
 	}
 }
 
-func unmark(v cty.Value) (cty.Value, []cty.PathValueMarks) {
-	if !v.ContainsMarked() {
-		return v, nil
-	}
-	return v.UnmarkDeepWithPaths()
-}
-
 // marked gives a plain value the marks of the paths and of its schema.
 func marked(shape *schema.Resource, v cty.Value, sensitive []cty.Path) cty.Value {
 	return mark.Sensitive.At(v, append(shape.SensitivePaths(v), sensitive...))
@@ -98,7 +91,7 @@ func (s subject) marked(o object) cty.Value { return marked(s.schema, o.Value, o
 
 // sensitivePaths lists a value's sensitive paths in a fixed order.
 func sensitivePaths(v cty.Value) []cty.Path {
-	_, marks := unmark(v)
+	_, marks := mark.Strip(v)
 	paths := mark.Sensitive.Paths(marks)
 	slices.SortFunc(paths, func(a, b cty.Path) int { return strings.Compare(schema.FormatPath(a), schema.FormatPath(b)) })
 	return paths
@@ -110,7 +103,9 @@ func hasIdentity(v cty.Value) bool { return v != cty.NilVal && !v.IsNull() }
 func (s subject) encode(base state.Object, o object, value cty.Value) (*state.Object, hcl.Diagnostics) {
 	var err error
 	base.Provider, base.SchemaVersion = s.walk.hosts.spell(s.setting.addr), s.schema.Version
-	base.Flat, base.Private, base.Sensitive = nil, o.Private, sensitivePaths(value)
+	if base.Flat, base.Private, base.Sensitive = nil, o.Private, nil; len(o.sensitive) > 0 || s.schema.HasSensitive() {
+		base.Sensitive = sensitivePaths(value)
+	}
 	base.Identity, base.IdentityVersion = nil, 0
 	if base.Attributes, err = s.schema.EncodeJSON(o.Value); err == nil && hasIdentity(o.Identity) && s.schema.Identity != nil {
 		base.IdentityVersion = s.schema.IdentityVersion
@@ -153,7 +148,7 @@ func (s subject) upgrade(stored *state.Object, fromType string) (object, hcl.Dia
 	} else {
 		o.Object, diags = s.manager().Move(s.walk.calls, s.addr.Type, stored.Provider.Provider, fromType, raw)
 	}
-	if !diags.HasErrors() && (o.Value.IsNull() || !o.Value.IsWhollyKnown()) {
+	if !diags.HasErrors() && (o.Value.IsNull() || !schema.Known(o.Value)) {
 		// Taking this for "gone" would drop a live object from the state.
 		return o, s.errorf("Provider could not read the stored object", "The provider turned the state of %s into a null or unknown value. Check that its version is not older than the one that wrote the state.", s.addr)
 	}
@@ -169,7 +164,7 @@ func (s subject) refresh(o object) (fresh object, deferred string, diags hcl.Dia
 	if diags.HasErrors() || answer.Deferred != "" {
 		return o, answer.Deferred, s.locate(diags)
 	}
-	if !answer.Value.IsWhollyKnown() {
+	if !schema.Known(answer.Value) {
 		return o, "", s.errorf("Provider produced invalid object", "The provider left unknown values in %s when it read it. This is a bug in the provider.", s.addr)
 	}
 	if answer.Value = s.schema.WithoutWriteOnly(s.schema.Normalize(answer.Value)); !hasIdentity(answer.Identity) {

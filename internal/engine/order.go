@@ -243,18 +243,29 @@ func (o *order) waitsForProvider(c *plan.Change) bool {
 	return slices.ContainsFunc(o.vertices[o.deletes[c]].edges, func(e wait) bool { return e.strength == providerWait })
 }
 
-// decide writes into the plan what follows from the order.
-func (o *order) decide() {
+// orderOf is the order of a plan, which the engine still has if it has just made that plan.
+func (e *Engine) orderOf(p *plan.Plan) *order {
+	if e.lastOrder != nil && e.lastOrder.plan == p {
+		return e.lastOrder
+	}
+	return e.blocks.newOrder(p)
+}
+
+// decide writes into the plan what follows from the order, and reports whether the order still fits the plan.
+func (o *order) decide() (fits bool) {
 	var deferred []int
 	for c, v := range o.makes {
 		if c.Deferred != nil {
 			deferred = append(deferred, v)
 		}
 	}
-	later := o.digraph().Reversed().Reach(deferred)
+	later := make([]bool, len(o.vertices))
+	if fits = len(deferred) == 0; !fits {
+		later = o.digraph().Reversed().Reach(deferred)
+	}
 	for c, v := range o.deletes {
 		if _, provider, _ := o.blocks.providerOfStored(c.Addr, c.Provider); provider != nil && !o.waitsForProvider(c) {
-			c.PriorProvider = true
+			fits, c.PriorProvider = fits && c.PriorProvider, true
 		}
 		switch {
 		case !later[v] || !o.vertices[v].trailing:
@@ -264,4 +275,5 @@ func (o *order) decide() {
 			c.Deferred = &plan.Deferral{Reason: plan.DeferredPrerequisite, WaitsFor: "the deferred changes to what depended on it", Stage: o.plan.Stage + 1}
 		}
 	}
+	return fits
 }

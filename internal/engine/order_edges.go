@@ -14,6 +14,7 @@ func (o *order) dependenciesOf(c *plan.Change, provider *node, active map[string
 	block := c.Addr.Block()
 	own := block.String()
 	add := func(blocks, instances []string, s strength) {
+		list = slices.Grow(list, len(blocks)+len(instances))
 		for _, address := range blocks {
 			if active[address] && address != own {
 				list = append(list, dependency{blockKey(address, c.Addr.Module, block.Module), s})
@@ -43,8 +44,10 @@ func (o *order) dependenciesOf(c *plan.Change, provider *node, active map[string
 
 // blockKey names a block as seen from a module instance, which is not tied to other instances of its own module.
 func blockKey(address string, from addr.ModuleInstance, module addr.Module) subjectKey {
-	local, inside := strings.CutPrefix(address, string(module)+".")
-	if !inside || strings.HasPrefix(local, "module.") || string(from) == string(module) {
+	if string(from) == string(module) {
+		return subjectKey{address: address}
+	}
+	if local, inside := strings.CutPrefix(address, string(module)+"."); !inside || strings.HasPrefix(local, "module.") {
 		return subjectKey{address: address}
 	}
 	return subjectKey{within: from, address: address}

@@ -42,7 +42,7 @@ func (p *planner) planOutputs() {
 }
 
 func (c *cell) output() state.Output {
-	v, _ := unmark(c.value)
+	v, _ := mark.Strip(c.value)
 	return state.Output{Value: v, Sensitive: c.in.Module.Outputs[c.node.name].Sensitive}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/addr"
 	"github.com/terrace-iac/terrace/internal/diag"
+	"github.com/terrace-iac/terrace/internal/mark"
 	"github.com/terrace-iac/terrace/internal/plan"
 	"github.com/terrace-iac/terrace/internal/refactor"
 	"github.com/terrace-iac/terrace/internal/state"
@@ -60,7 +61,7 @@ func (e *Engine) recordVariables(p *plan.Plan) {
 			p.Ephemeral = append(p.Ephemeral, v.Name)
 		case v.Ephemeral:
 		case ok:
-			p.Variables[v.Name], _ = unmark(given.Value)
+			p.Variables[v.Name], _ = mark.Strip(given.Value)
 		case v.Default != cty.NilVal:
 			p.Variables[v.Name] = v.Default
 		}
@@ -143,10 +144,12 @@ func (p *planner) settle() {
 		return
 	}
 	p.undoUnfinishedMoves()
-	p.blocks.newOrder(p.plan).decide()
+	if o := p.blocks.newOrder(p.plan); o.decide() {
+		p.lastOrder = o
+	}
 	p.checkProviderFoundations()
 	p.checkProgress()
-	if o := p.plan.Options; len(o.Targets)+len(o.Excludes) > 0 && p.plan.Stage == 1 {
+	if p.plan.Partial() && p.plan.Stage == 1 {
 		p.report(diag.Warning(hcl.Range{}, "Resource targeting is in effect",
 			"This plan covers only part of the configuration, so it may leave changes out. Run terrace plan without -target or -exclude to see them all."))
 	}
@@ -216,7 +219,7 @@ func (p *planner) record(a addr.Object, prior *state.Object, change *plan.Change
 
 func (p *planner) movedFrom(a addr.Object) *addr.ResourceInstance {
 	if move, ok := p.moved[a.ResourceInstance]; ok {
-		return &move.From
+		return new(move.From)
 	}
 	return nil
 }

@@ -99,12 +99,13 @@ func (p *planner) planWithProvider(i *instance, in intent) (deferred string, dia
 	base, current := p.stored.Objects[c.Addr], object{Object: provider.Object{Value: in.null()}}
 	switch {
 	case base != nil:
-		if current, deferred, diags = p.current(in.subject, base); diags.HasErrors() && p.lostDependency(in.node, base) {
+		if current, c.Before, deferred, diags = p.current(in.subject, base); diags.HasErrors() && p.lostDependency(in.node, base) {
 			return plan.AbsentPrerequisite, nil
 		}
 	case in.importing != nil:
 		base, c.Importing = &state.Object{}, &in.importing.Import
 		current, deferred, diags = in.adopt(in.importing.Import)
+		c.Before = in.marked(current)
 	}
 	if diags.HasErrors() || deferred != "" {
 		return deferred, diags
@@ -116,7 +117,7 @@ func (p *planner) planWithProvider(i *instance, in intent) (deferred string, dia
 	if exists && base.Tainted {
 		in.forced = plan.ReplaceTainted
 	}
-	c.Before, c.BeforeIdentity = in.marked(current), current.Identity
+	c.BeforeIdentity = current.Identity
 	deferred, more := in.choose(c, current)
 	if diags = append(diags, more...); diags.HasErrors() || deferred != "" {
 		return deferred, diags
@@ -129,38 +130,42 @@ func (p *planner) planWithProvider(i *instance, in intent) (deferred string, dia
 }
 
 func (p *planner) newChange(in intent) *plan.Change {
-	return &plan.Change{Addr: in.addr, MovedFrom: p.movedFrom(in.addr), Provider: p.hosts.spell(in.setting.addr), Parallelism: in.parallelism}
+	return &plan.Change{Addr: in.addr, MovedFrom: p.movedFrom(in.addr), Provider: p.hosts.spell(in.setting.addr), Before: in.null(), Parallelism: in.parallelism}
 }
 
-// current upgrades and refreshes a stored object, and notes its drift.
-func (p *planner) current(s subject, stored *state.Object) (o object, deferred string, diags hcl.Diagnostics) {
+// current upgrades and refreshes a stored object, and notes its drift. value is the object's, with its marks.
+func (p *planner) current(s subject, stored *state.Object) (o object, value cty.Value, deferred string, diags hcl.Diagnostics) {
 	from, fromType := p.movedFrom(s.addr), s.addr.Type
 	if from != nil {
 		fromType = from.Type
 	}
 	old, diags := s.upgrade(stored, fromType)
 	if diags.HasErrors() {
-		return old, "", diags
+		return old, s.null(), "", diags
 	}
-	if o = old; !p.plan.SkipRefresh {
+	before, same := s.marked(old), true
+	if o, value = old, before; !p.plan.SkipRefresh {
 		var more hcl.Diagnostics
-		end := s.begin(event.Refresh, s.marked(old), "")
+		end := s.begin(event.Refresh, before, "")
 		o, deferred, more = s.refresh(old)
-		end(s.marked(o), more.HasErrors())
+		if same = schema.Equal(old.Value, o.Value); !same {
+			value = s.marked(o)
+		}
+		end(value, more.HasErrors())
 		diags = append(diags, more...)
 	}
 	action := plan.NoOp
 	if o.Value.IsNull() {
 		action = plan.Delete
-	} else if !schema.Equal(old.Value, o.Value) && !schema.Equal(s.schema.Normalize(old.Value), o.Value) {
+	} else if !same && !schema.Equal(s.schema.Normalize(old.Value), o.Value) {
 		action = plan.Update
 	}
 	if (action != plan.NoOp || from != nil) && deferred == "" && s.addr.Deposed == "" && p.plan.Mode != plan.Destroy {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.plan.Drift = append(p.plan.Drift, &plan.Change{Addr: s.addr, MovedFrom: from, Provider: p.hosts.spell(s.setting.addr), Action: action, Before: s.marked(old), After: s.marked(o)})
+		p.plan.Drift = append(p.plan.Drift, &plan.Change{Addr: s.addr, MovedFrom: from, Provider: p.hosts.spell(s.setting.addr), Action: action, Before: before, After: value})
 	}
-	return o, deferred, diags
+	return o, value, deferred, diags
 }
 
 // choose picks the action for an object, and fills in what it will become.
@@ -202,7 +207,8 @@ func (in intent) choose(c *plan.Change, current object) (deferred string, diags 
 		in.args.sensitive = in.node.resource.keepIgnoredMarks(current.sensitive, in.args.sensitive)
 	}
 	c.After, c.AfterIdentity, c.Private = marked(in.schema, answer.Value, in.args.sensitive), answer.Identity, answer.Private
-	if c.Action == plan.NoOp && !sameMarks(c.Before, c.After) {
+	// Equal values get the same marks from their schema, so only other marks can tell them apart.
+	if c.Action == plan.NoOp && len(current.sensitive)+len(in.args.sensitive) > 0 && !sameMarks(c.Before, c.After) {
 		if c.Action = plan.Update; c.Importing != nil {
 			c.Action, c.Before = plan.NoOp, c.After // nothing was stored, so there is nothing to update
 		}
@@ -332,11 +338,10 @@ func (p *planner) refreshInstance(i *instance) bool {
 
 // refreshStored returns the object as it should now be stored, which is nil if it is gone.
 func (p *planner) refreshStored(s subject, stored *state.Object) (*state.Object, cty.Value, hcl.Diagnostics) {
-	o, _, diags := p.current(s, stored)
+	o, value, _, diags := p.current(s, stored)
 	if diags.HasErrors() {
 		return stored, s.null(), diags
 	}
-	value := s.marked(o)
 	if o.Value.IsNull() {
 		return nil, value, diags
 	}

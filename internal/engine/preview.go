@@ -6,6 +6,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
 
+	"github.com/terrace-iac/terrace/internal/mark"
 	"github.com/terrace-iac/terrace/internal/plan"
 	"github.com/terrace-iac/terrace/internal/schema"
 )
@@ -17,12 +18,12 @@ func (p *planner) preview(i *instance, in intent) hcl.Diagnostics {
 		return startFailure(in.setting.addr.Provider, err)
 	}
 	c := p.newChange(in)
-	c.Deferred, c.Config, c.Before, c.Action = i.deferred, in.shown(), in.null(), plan.Create
+	c.Deferred, c.Config, c.Action = i.deferred, in.shown(), plan.Create
 	config := in.schema.WithoutWriteOnly(in.args.value)
 	after := in.schema.Unread(config)
 	if i.stored = p.stored.Objects[c.Addr]; i.stored != nil {
 		c.Before = storedValue(in.schema, i.stored)
-		prior, _ := unmark(c.Before)
+		prior, _ := mark.Strip(c.Before)
 		if i.stored.Tainted {
 			in.forced = plan.ReplaceTainted
 		}
@@ -51,6 +52,6 @@ func previewValue(shape *schema.Resource, c *plan.Change) cty.Value {
 		return c.After
 	}
 	// Even an update may turn out to be a replacement, so nothing that the provider fills in is sure to stay.
-	config, _ := unmark(c.Config)
+	config, _ := mark.Strip(c.Config)
 	return marked(shape, shape.Unplanned(config), sensitivePaths(c.Config))
 }

@@ -97,7 +97,7 @@ func (w *walk) configure(s *setting) {
 	if s.stopped(problems) {
 		return
 	}
-	config, marks := unmark(s.value)
+	config, marks := mark.Strip(s.value)
 	client, diags := w.pool.configured(w.calls, s.addr, config, fresh, len(mark.Ephemeral.Paths(marks)) > 0)
 	if diags.HasErrors() && w.in.Provisional && w.kind == planning {
 		return

@@ -11,6 +11,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/eval"
 	"github.com/terrace-iac/terrace/internal/event"
+	"github.com/terrace-iac/terrace/internal/mark"
 	"github.com/terrace-iac/terrace/internal/provision"
 )
 
@@ -81,7 +82,7 @@ func (r *reader) validateProvisioners(provisioners []provisioner) hcl.Diagnostic
 			continue
 		}
 		for _, j := range jobs {
-			config, _ := unmark(j.config)
+			config, _ := mark.Strip(j.config)
 			if err := provision.Validate(j.Type, config); err != nil {
 				diags = append(diags, diag.Error(j.Range, "Invalid "+j.Type+" provisioner", err.Error())...)
 			}
@@ -123,8 +124,8 @@ func (s subject) provision(jobs []job) hcl.Diagnostics {
 }
 
 func (s subject) runJob(j job) (problem string) {
-	config, marks := unmark(j.config)
-	connection, _ := unmark(j.connection)
+	config, marks := mark.Strip(j.config)
+	connection, _ := mark.Strip(j.connection)
 	if !config.IsWhollyKnown() || !connection.IsWhollyKnown() {
 		return "The provisioner's arguments are not all known. This is a bug in terrace. Please report it."
 	}

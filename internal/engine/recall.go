@@ -7,6 +7,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/addr"
+	"github.com/terrace-iac/terrace/internal/mark"
 	"github.com/terrace-iac/terrace/internal/state"
 )
 
@@ -114,7 +115,7 @@ func (p *recaller) rereadData(i *instance, stored *state.Object) {
 		return
 	}
 	if !diags.HasErrors() {
-		plain, _ := unmark(config)
+		plain, _ := mark.Strip(config)
 		_, diags = i.readData(i.subject(setting), configured{plain, sensitivePaths(config)})
 	}
 	// What it reads may be gone already, when a destroy is run again after a failure.

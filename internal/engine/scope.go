@@ -63,12 +63,17 @@ func anyContains(targets []addr.Target, a addr.ResourceInstance) bool {
 	return slices.ContainsFunc(targets, func(t addr.Target) bool { return t.Contains(a) })
 }
 
+// isWork reports whether a walk asks for the node for its own sake.
+func (n *node) isWork() bool {
+	return n.kind != providerNode && n.kind != gateNode && n.kind != wholeNode
+}
+
 // roots are the steps that a plan asks for.
 func (s *scope) roots(w *walk) []*step {
 	var steps []*step
 	for _, n := range s.blocks.nodes {
 		switch {
-		case s.excluded[n.id] || n.kind == providerNode || n.kind == gateNode || n.kind == wholeNode:
+		case s.excluded[n.id] || !n.isWork():
 		case len(s.targets) == 0, n.kind == importNode && n.module.resources[n.imported.To.Resource] == nil && n.imported.To.Module == "":
 			steps = append(steps, w.every(n))
 		case s.named[n.id]:

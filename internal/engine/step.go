@@ -101,12 +101,12 @@ type step struct {
 
 	// deferred comes from anything waited for; the rest only from values that were read.
 	deferred *plan.Deferral
-	guess    bool       // its value rests on a preview
-	hidden   *hcl.Range // an unknown value there hides a read
-	pending  bool       // it read an instance that is about to change
-	omitted  bool       // it is, or has read, an instance of its cycle group that -exclude leaves out
-	reads    []*instance
-	instance *instance // set on the step of a resource instance
+	guess    bool        // its value rests on a preview
+	hidden   *hcl.Range  // an unknown value there hides a read
+	pending  bool        // it read an instance that is about to change
+	omitted  bool        // it is, or has read, an instance of its cycle group that -exclude leaves out
+	reads    []*instance // the managed instances of cycle groups that it has read
+	instance *instance   // set on the step of a resource instance
 }
 
 func (s *step) init(r *run, owner fmt.Stringer, work func()) *step {
@@ -150,10 +150,10 @@ func (s *step) read(other *step, at *hcl.Range) bool {
 	}
 	s.guess, s.pending, s.hidden = s.guess || other.guess, s.pending || other.pending, cmp.Or(s.hidden, other.hidden)
 	s.omitted = s.omitted || other.omitted
-	if i := other.instance; i != nil && i.isManaged() {
-		s.reads = append(s.reads, i)
-	} else {
+	if i := other.instance; i == nil || !i.isManaged() {
 		s.reads = append(s.reads, other.reads...)
+	} else if i.cell.node.component.cyclic {
+		s.reads = append(s.reads, i)
 	}
 	return true
 }

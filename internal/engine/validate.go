@@ -8,6 +8,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/addr"
+	"github.com/terrace-iac/terrace/internal/mark"
 )
 
 // validator is the phase that checks each block once, for any values of its variables and keys.
@@ -132,6 +133,6 @@ func (c *cell) validateProvider() {
 		c.fail(startFailure(a.Provider, err))
 		return
 	}
-	config, _ := unmark(c.settings[0].value)
+	config, _ := mark.Strip(c.settings[0].value)
 	c.stopped(locate(client.ValidateConfig(c.run.calls, config), a.String(), c.node.body))
 }

@@ -123,7 +123,7 @@ func (c *cell) finishOutput(v cty.Value, diags hcl.Diagnostics) (cty.Value, hcl.
 	if root && declared.Ephemeral {
 		return refuse(declared.Range, "Ephemeral output not allowed", "The outputs of the root module are stored, so they cannot be ephemeral. Remove the argument.")
 	}
-	if v.ContainsMarked() {
+	if mark.Any(v) {
 		if !declared.Ephemeral && mark.Ephemeral.In(v) {
 			return refuse(c.node.value.Range, "Ephemeral value not allowed",
 				"This output could be stored. In a called module, declare it with ephemeral = true; or leave the value out with ephemeralasnull().")

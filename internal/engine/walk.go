@@ -239,6 +239,7 @@ type instance struct {
 	change   *plan.Change
 	verdict  verdict
 	skipped  bool // its value is the stored one, since this walk does not cover it
+	queued   bool // at apply, it has asked for all that goes before it
 	progress progress
 	stored   *state.Object                       // what its change starts from, or has left
 	end      func(result cty.Value, failed bool) // announces the end of its operation

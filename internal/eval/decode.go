@@ -19,7 +19,8 @@ func (b *Body) Value(f *Frame) (cty.Value, hcl.Diagnostics) { return b.value(f.c
 
 func (b *Body) value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	var diags hcl.Diagnostics
-	values := maps.Clone(b.absent)
+	values := make(map[string]cty.Value, len(b.absent)) // unlike a clone, a small one stays on the stack
+	maps.Copy(values, b.absent)
 	for _, a := range b.arguments {
 		v, more := a.expr.value(ctx)
 		diags = append(diags, more...)

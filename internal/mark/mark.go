@@ -1,7 +1,15 @@
 // Package mark defines the marks that values carry through evaluation.
+//
+// cty's deep walks build a path to every part of a value and sort every set. These pass over the
+// sets, which hold no marks inside, and rebuild only the attributes that change.
 package mark
 
-import "github.com/zclconf/go-cty/cty"
+import (
+	"maps"
+	"slices"
+
+	"github.com/zclconf/go-cty/cty"
+)
 
 // Mark is the type of every mark that terrace puts on a value.
 type Mark string
@@ -17,9 +25,64 @@ const (
 )
 
 // In reports whether v or anything inside it carries the mark.
-func (m Mark) In(v cty.Value) bool { return v.HasMarkDeep(m) }
+func (m Mark) In(v cty.Value) bool { return Any(v) && v.HasMarkDeep(m) }
 
-// Paths picks the paths that carry the mark from the result of UnmarkDeepWithPaths.
+// Any reports whether v or anything inside it carries a mark.
+func Any(v cty.Value) bool {
+	switch ty := v.Type(); {
+	case v.IsMarked():
+		return true
+	case ty.IsPrimitiveType() || ty.IsSetType() || v.IsNull() || !v.IsKnown():
+	case ty.IsObjectType():
+		for name := range ty.AttributeTypes() {
+			if Any(v.GetAttr(name)) {
+				return true
+			}
+		}
+	case v.CanIterateElements() && v.LengthInt() > 0:
+		for it := v.ElementIterator(); it.Next(); {
+			if _, element := it.Element(); Any(element) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Strip returns v without its marks, and says where they were.
+func Strip(v cty.Value) (cty.Value, []cty.PathValueMarks) {
+	switch {
+	case !Any(v):
+		return v, nil
+	case !isPlainObject(v):
+		return v.UnmarkDeepWithPaths()
+	}
+	var all []cty.PathValueMarks
+	attributes := attributesOf(v)
+	for _, name := range slices.Sorted(maps.Keys(attributes)) {
+		var marks []cty.PathValueMarks
+		attributes[name], marks = Strip(attributes[name])
+		for _, found := range marks {
+			all = append(all, cty.PathValueMarks{Path: slices.Concat(cty.GetAttrPath(name), found.Path), Marks: found.Marks})
+		}
+	}
+	return cty.ObjectVal(attributes), all
+}
+
+func isPlainObject(v cty.Value) bool {
+	return v.Type().IsObjectType() && !v.IsMarked() && v.IsKnown() && !v.IsNull()
+}
+
+func attributesOf(object cty.Value) map[string]cty.Value {
+	types := object.Type().AttributeTypes()
+	attributes := make(map[string]cty.Value, len(types))
+	for name := range types {
+		attributes[name] = object.GetAttr(name)
+	}
+	return attributes
+}
+
+// Paths picks the paths that carry the mark from the result of Strip.
 func (m Mark) Paths(marks []cty.PathValueMarks) []cty.Path {
 	var paths []cty.Path
 	for _, pm := range marks {
@@ -35,11 +98,28 @@ func (m Mark) At(v cty.Value, paths []cty.Path) cty.Value {
 	if len(paths) == 0 {
 		return v
 	}
+	if isPlainObject(v) && !slices.ContainsFunc(paths, func(path cty.Path) bool { return len(path) == 0 }) {
+		return m.atAttributes(v, paths)
+	}
 	marks := make([]cty.PathValueMarks, len(paths))
 	for i, path := range paths {
 		marks[i] = cty.PathValueMarks{Path: path, Marks: cty.NewValueMarks(m)}
 	}
 	return v.MarkWithPaths(marks)
+}
+
+func (m Mark) atAttributes(object cty.Value, paths []cty.Path) cty.Value {
+	inside := map[string][]cty.Path{}
+	for _, path := range paths {
+		if step, ok := path[0].(cty.GetAttrStep); ok && object.Type().HasAttribute(step.Name) {
+			inside[step.Name] = append(inside[step.Name], path[1:])
+		}
+	}
+	attributes := attributesOf(object)
+	for name, paths := range inside {
+		attributes[name] = m.At(object.GetAttr(name), paths)
+	}
+	return cty.ObjectVal(attributes)
 }
 
 // Whole gives v the marks that a declaration asks for.

@@ -32,6 +32,9 @@ type Options struct {
 	GenerateConfig bool
 }
 
+// Partial reports whether the options leave part of the configuration out.
+func (o Options) Partial() bool { return len(o.Targets)+len(o.Excludes) > 0 }
+
 // Plan is one stage's work, and a preview of what has to wait.
 // Its values carry mark.Sensitive and may be unknown. None is ephemeral or write-only.
 type Plan struct {

@@ -31,10 +31,7 @@ func (t *typeTable) saveValue(v cty.Value) (savedValue, error) {
 	if v.Type() == cty.NilType {
 		return savedValue{}, nil
 	}
-	var marks []cty.PathValueMarks
-	if v.ContainsMarked() {
-		v, marks = v.UnmarkDeepWithPaths()
-	}
+	v, marks := mark.Strip(v)
 	if len(mark.Ephemeral.Paths(marks)) > 0 {
 		return savedValue{}, errors.New("an ephemeral value cannot be saved")
 	}

@@ -40,20 +40,49 @@ func sameContent(a, b cty.Value, unknownsMatch bool) bool {
 		return a.RawEquals(b)
 	case a.LengthInt() != b.LengthInt():
 		return false
-	case ty.IsObjectType():
+	case ty.IsSetType():
+		return sameSet(a, b, unknownsMatch)
+	}
+	return pairwise(a, b, func(x, y cty.Value) bool { return sameContent(x, y, unknownsMatch) })
+}
+
+// pairwise reports whether the members of two values of one kind and length match, key by key. They are not sets.
+func pairwise(a, b cty.Value, match func(x, y cty.Value) bool) bool {
+	ty := a.Type()
+	if ty.IsObjectType() {
 		for name := range ty.AttributeTypes() {
-			if !hasAttribute(b, name) || !sameContent(a.GetAttr(name), b.GetAttr(name), unknownsMatch) {
+			if !hasAttribute(b, name) || !match(a.GetAttr(name), b.GetAttr(name)) {
 				return false
 			}
 		}
 		return true
-	case ty.IsSetType():
-		return sameSet(a, b, unknownsMatch)
 	}
-	for i, j := a.ElementIterator(), b.ElementIterator(); i.Next() && j.Next(); {
-		aKey, x := i.Element()
-		bKey, y := j.Element()
-		if ty.IsMapType() && aKey.AsString() != bKey.AsString() || !sameContent(x, y, unknownsMatch) {
+	if a.LengthInt() == 0 {
+		return true
+	}
+	for it := a.ElementIterator(); it.Next(); {
+		if key, x := it.Element(); ty.IsMapType() && b.HasIndex(key) != cty.True || !match(x, b.Index(key)) {
+			return false
+		}
+	}
+	return true
+}
+
+// Known is v.IsWhollyKnown() for an unmarked value, without sorting the attributes of each object.
+func Known(v cty.Value) bool {
+	switch ty := v.Type(); {
+	case !present(v) || !v.CanIterateElements() || v.LengthInt() == 0:
+		return v.IsKnown()
+	case ty.IsObjectType():
+		for name := range ty.AttributeTypes() {
+			if !Known(v.GetAttr(name)) {
+				return false
+			}
+		}
+		return true
+	}
+	for it := v.ElementIterator(); it.Next(); {
+		if _, element := it.Element(); !Known(element) {
 			return false
 		}
 	}

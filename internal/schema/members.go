@@ -186,27 +186,29 @@ func (b *Block) editMembers(v cty.Value, t trait, edit func(*member, cty.Value) 
 	if !present(v) || t != 0 && !b.has(t) {
 		return v, false
 	}
-	var values map[string]cty.Value
-	members := b.members()
+	type edited struct {
+		name  string
+		value cty.Value
+	}
+	edits, members := make([]edited, 0, 8), b.members()
 	for i := range members {
 		m := &members[i]
 		if t != 0 && !m.is(t) && !m.holds(t) {
 			continue
 		}
-		edited, changed := edit(m, v.GetAttr(m.name))
-		if !changed {
-			continue
+		if value, changed := edit(m, v.GetAttr(m.name)); changed {
+			edits = append(edits, edited{m.name, value})
 		}
-		if values == nil {
-			values = make(map[string]cty.Value, len(members))
-			for j := range members {
-				values[members[j].name] = v.GetAttr(members[j].name)
-			}
-		}
-		values[m.name] = edited
 	}
-	if values == nil {
+	if len(edits) == 0 {
 		return v, false
+	}
+	values := make(map[string]cty.Value, len(members))
+	for i := range members {
+		values[members[i].name] = v.GetAttr(members[i].name)
+	}
+	for _, e := range edits {
+		values[e.name] = e.value
 	}
 	return cty.ObjectVal(values), true
 }

@@ -17,6 +17,9 @@ import (
 // A set cannot be marked in part, so one that holds such an attribute is listed itself.
 func (b *Block) SensitivePaths(v cty.Value) []cty.Path { return b.appendPaths(nil, nil, v, sensitive) }
 
+// HasSensitive reports whether the schema calls any attribute sensitive, at any depth.
+func (b *Block) HasSensitive() bool { return b.has(sensitive) }
+
 // WriteOnlyPaths lists the write-only attributes of v, null or not. Sets cannot hold any.
 func (b *Block) WriteOnlyPaths(v cty.Value) []cty.Path { return b.appendPaths(nil, nil, v, writeOnly) }
 

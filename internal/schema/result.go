@@ -74,14 +74,7 @@ func fulfils(planned, actual cty.Value) bool {
 	case planned.LengthInt() != actual.LengthInt():
 		return false
 	}
-	for i, j := planned.ElementIterator(), actual.ElementIterator(); i.Next() && j.Next(); {
-		wantKey, want := i.Element()
-		gotKey, got := j.Element()
-		if isKeyed(ty) && wantKey.AsString() != gotKey.AsString() || !fulfils(want, got) {
-			return false
-		}
-	}
-	return true
+	return pairwise(planned, actual, fulfils)
 }
 
 // couldBe holds only primitives to their refinements: the length of a set is too easily misjudged.
