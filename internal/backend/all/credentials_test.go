@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -143,13 +144,19 @@ func TestGoogleCredentialsComeFromTheRun(t *testing.T) {
 		w.Header().Set("X-Goog-Generation", "1")
 		w.Header().Set("Content-Type", "application/json")
 		if r.URL.Path == "/token" {
-			_, _ = fmt.Fprintf(w, `{"access_token":"signed-%s","expires_in":3600}`, r.FormValue("refresh_token"))
+			signer := regexp.MustCompile(`key-of-[a-z]+`).FindString(r.FormValue("subject_token"))
+			_, _ = fmt.Fprintf(w, `{"access_token":"signed-%s","expires_in":3600}`, r.FormValue("refresh_token")+signer)
 			return
 		}
 		_, _ = io.WriteString(w, r.Header.Get("Authorization")+r.Header.Get("X-Goog-Encryption-Algorithm"))
 	})
 	t.Setenv("GCE_METADATA_HOST", must(url.Parse(address)).Host)
 	t.Setenv("GOOGLE_OAUTH_ACCESS_TOKEN", "process")
+	for _, name := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION"} {
+		t.Setenv(name, "key-of-process")
+	}
+	federated := fmt.Sprintf(`{"type":"external_account","audience":"pool","subject_token_type":"aws","token_url":"%s/token",
+		"credential_source":{"environment_id":"aws1"}}`, address)
 	key := pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(must(rsa.GenerateKey(rand.Reader, 2048)))})
 	account := fmt.Sprintf(`{"type":"service_account","client_email":"a@b.test","private_key":%q,"token_uri":"%s/token"}`, key, address)
 	s := site{Kind: "gcs", Settings: fmt.Sprintf(`{"bucket":"b","storage_custom_endpoint":"%s/storage/v1/b"}`, address), Dir: t.TempDir()}
@@ -163,6 +170,7 @@ func TestGoogleCredentialsComeFromTheRun(t *testing.T) {
 		{nil, "Bearer signed-user"},
 		{environ.Env{"GOOGLE_CREDENTIALS": account}, "Bearer signed-"},
 		{environ.Env{"GOOGLE_APPLICATION_CREDENTIALS": "key.json"}, "Bearer signed-"},
+		{environ.Env{"GOOGLE_CREDENTIALS": federated, "AWS_ACCESS_KEY_ID": "key-of-run", "AWS_SECRET_ACCESS_KEY": "s", "AWS_REGION": "r"}, "Bearer signed-key-of-run"},
 		{environ.Env{"GOOGLE_OAUTH_ACCESS_TOKEN": "run", "GOOGLE_ENCRYPTION_KEY": base64.StdEncoding.EncodeToString(make([]byte, 32))}, "Bearer runAES256"},
 	} {
 		s.Env = c.env
@@ -179,6 +187,14 @@ func pgVariables(t *testing.T, s site) {
 	holds(t, s.with(`"conn_str":"postgres://%s/postgres"`, u.Host).store(t), []byte("{}"))
 	_, err := s.with(`"conn_str":"password=%s"`, secret).store(t).Read(t.Context())
 	says(t, err, "password authentication failed")
+
+	s.write(t, ".pg_service.conf", fmt.Sprintf("[team]\nhost=%s\nport=%s\nuser=postgres\npassword=%s\nsslmode=disable\n", u.Hostname(), u.Port(), password))
+	s.Env = environ.Env{"PGSERVICE": "team", "PGHOST": s.Dir} // a folder with no socket
+	holds(t, s.store(t), []byte("{}"))
+	s.Env["PGSERVICE"] = "absent"
+	holds(t, s.with(`"conn_str":"service = team"`).store(t), []byte("{}"))
+	_, err = s.try(t)
+	says(t, err, `service "absent"`)
 }
 
 func kubePlugin(t *testing.T, s site) {

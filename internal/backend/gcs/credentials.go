@@ -12,12 +12,14 @@ import (
 
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/google"
+	"golang.org/x/oauth2/google/externalaccount"
 	"google.golang.org/api/impersonate"
 	"google.golang.org/api/option"
 	"google.golang.org/api/storage/v1"
 
 	"github.com/terrace-iac/terrace/internal/backend"
 	"github.com/terrace-iac/terrace/internal/backend/web"
+	"github.com/terrace-iac/terrace/internal/environ"
 )
 
 // authorized returns a client that sends the run's credentials.
@@ -50,15 +52,56 @@ func tokenSource(ctx context.Context, s *backend.Settings) (oauth2.TokenSource, 
 			return machine{google.ComputeTokenSource("")}, nil
 		}
 	}
-	var file struct{ Type google.CredentialsType }
+	var file credentialsFile
 	if json.Unmarshal(data, &file) != nil {
 		return nil, errors.New(`"credentials" must be JSON, or the path of a file that holds it`)
+	}
+	if keys := awsKeys(s.Env); file.Type == google.ExternalAccount && file.Source.EnvironmentID == "aws1" && keys.complete() {
+		return externalaccount.NewTokenSource(ctx, externalaccount.Config{
+			Audience: file.Audience, SubjectTokenType: file.SubjectTokenType, TokenURL: file.TokenURL,
+			ServiceAccountImpersonationURL: file.ImpersonationURL, ServiceAccountImpersonationLifetimeSeconds: file.Impersonation.Lifetime,
+			Scopes: []string{storage.CloudPlatformScope}, AwsSecurityCredentialsSupplier: keys,
+		})
 	}
 	credentials, err := google.CredentialsFromJSONWithType(ctx, data, file.Type, storage.CloudPlatformScope)
 	if err != nil {
 		return nil, fmt.Errorf("the Google credentials cannot be used: %w", err)
 	}
 	return credentials.TokenSource, nil
+}
+
+// credentialsFile is the type of any credentials, and what federation with AWS needs of them.
+type credentialsFile struct {
+	Type             google.CredentialsType
+	Audience         string
+	SubjectTokenType string                           `json:"subject_token_type"`
+	TokenURL         string                           `json:"token_url"`
+	Source           externalaccount.CredentialSource `json:"credential_source"`
+	ImpersonationURL string                           `json:"service_account_impersonation_url"`
+	Impersonation    struct {
+		Lifetime int `json:"token_lifetime_seconds"`
+	} `json:"service_account_impersonation"`
+}
+
+// awsKeys proves who a run is with its own AWS variables, such as those of a unit's role. The SDK would take the process's.
+type awsKeys environ.Env
+
+func (k awsKeys) region() string { return cmp.Or(k["AWS_REGION"], k["AWS_DEFAULT_REGION"]) }
+
+func (k awsKeys) complete() bool {
+	return k.region() != "" && k["AWS_ACCESS_KEY_ID"] != "" && k["AWS_SECRET_ACCESS_KEY"] != ""
+}
+
+// AwsRegion implements externalaccount.AwsSecurityCredentialsSupplier.
+func (k awsKeys) AwsRegion(context.Context, externalaccount.SupplierOptions) (string, error) {
+	return k.region(), nil
+}
+
+// AwsSecurityCredentials implements externalaccount.AwsSecurityCredentialsSupplier.
+func (k awsKeys) AwsSecurityCredentials(context.Context, externalaccount.SupplierOptions) (*externalaccount.AwsSecurityCredentials, error) {
+	return &externalaccount.AwsSecurityCredentials{
+		AccessKeyID: k["AWS_ACCESS_KEY_ID"], SecretAccessKey: k["AWS_SECRET_ACCESS_KEY"], SessionToken: k["AWS_SESSION_TOKEN"],
+	}, nil
 }
 
 // machine is the last resort, so its failure means that there are no credentials at all.

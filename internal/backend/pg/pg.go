@@ -1,4 +1,5 @@
 // Package pg is the pg backend: a row of a PostgreSQL table for each workspace, locked by advisory locks.
+// It uses pgx's connection layer alone: all values here are text, and pgx's types would add megabytes to the program.
 package pg
 
 import (
@@ -7,8 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"strconv"
+	"strings"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/zclconf/go-cty/cty"
 
@@ -27,11 +29,11 @@ func arguments() *schema.Block {
 }
 
 type database struct {
-	config        *pgx.ConnConfig
+	config        *pgconn.Config
 	schema, table string   // quoted; table is qualified
 	setup         []string // creates the table
 	createSchema  bool
-	creationKeys  []int64 // the locks that Terraform and OpenTofu hold while a row does not exist
+	creationKeys  []string // the locks that Terraform and OpenTofu hold while a row does not exist
 }
 
 func connect(_ context.Context, s *backend.Settings) (backend.Driver, error) {
@@ -41,8 +43,8 @@ func connect(_ context.Context, s *backend.Settings) (backend.Driver, error) {
 	hash := fnv.New32()
 	hash.Write([]byte(space + "\x00" + table))
 	d := &database{
-		config: connection(s), schema: pgx.Identifier{space}.Sanitize(), table: pgx.Identifier{space, table}.Sanitize(),
-		createSchema: !s.Bool("skip_schema_creation", "PG_SKIP_SCHEMA_CREATION"), creationKeys: []int64{-1, -int64(hash.Sum32())},
+		config: connection(s), schema: quoted(space), table: quoted(space) + "." + quoted(table),
+		createSchema: !s.Bool("skip_schema_creation", "PG_SKIP_SCHEMA_CREATION"), creationKeys: []string{"-1", strconv.FormatInt(-int64(hash.Sum32()), 10)},
 	}
 	if !s.Bool("skip_table_creation", "PG_SKIP_TABLE_CREATION") {
 		d.setup = append(d.setup, "CREATE SEQUENCE IF NOT EXISTS public.global_states_id_seq AS bigint",
@@ -50,14 +52,37 @@ func connect(_ context.Context, s *backend.Settings) (backend.Driver, error) {
 				" (id bigint PRIMARY KEY DEFAULT nextval('public.global_states_id_seq'), name text UNIQUE, data text)")
 	}
 	if !s.Bool("skip_index_creation", "PG_SKIP_INDEX_CREATION") {
-		d.setup = append(d.setup, "CREATE UNIQUE INDEX IF NOT EXISTS "+pgx.Identifier{index}.Sanitize()+" ON "+d.table+" (name)")
+		d.setup = append(d.setup, "CREATE UNIQUE INDEX IF NOT EXISTS "+quoted(index)+" ON "+d.table+" (name)")
 	}
 	return d, s.Err()
 }
 
+func quoted(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+
+// column runs a statement once, in one round trip, and returns the first value of each row.
+func column(ctx context.Context, conn *pgconn.PgConn, statement string, arguments ...string) ([]string, error) {
+	values := make([][]byte, len(arguments))
+	for i, argument := range arguments {
+		values[i] = []byte(argument)
+	}
+	var all []string
+	rows := conn.ExecParams(ctx, statement, values, nil, nil, nil)
+	for rows.NextRow() {
+		all = append(all, string(rows.Values()[0]))
+	}
+	_, err := rows.Close()
+	return all, err
+}
+
+// value is column for one row. It returns "" if there is none.
+func value(ctx context.Context, conn *pgconn.PgConn, statement string, arguments ...string) (string, error) {
+	all, err := column(ctx, conn, statement, arguments...)
+	return cmp.Or(all...), err
+}
+
 // with runs f on a connection of its own.
-func (d *database) with(ctx context.Context, f func(*pgx.Conn) error) error {
-	conn, err := pgx.ConnectConfig(ctx, d.config)
+func (d *database) with(ctx context.Context, f func(*pgconn.PgConn) error) error {
+	conn, err := pgconn.ConnectConfig(ctx, d.config)
 	if err != nil {
 		return err
 	}
@@ -65,31 +90,26 @@ func (d *database) with(ctx context.Context, f func(*pgx.Conn) error) error {
 }
 
 // prepare creates what is missing. Only writers call it, so a reader needs no right to.
-func (d *database) prepare(ctx context.Context, conn *pgx.Conn) error {
-	var hasSchema, hasTable bool
-	err := conn.QueryRow(ctx, "SELECT to_regnamespace($1) IS NOT NULL, to_regclass($2) IS NOT NULL", d.schema, d.table).Scan(&hasSchema, &hasTable)
-	if err != nil || hasTable {
+func (d *database) prepare(ctx context.Context, conn *pgconn.PgConn) error {
+	if table, err := value(ctx, conn, "SELECT to_regclass($1)", d.table); err != nil || table != "" {
+		return err
+	}
+	space, err := value(ctx, conn, "SELECT to_regnamespace($1)", d.schema)
+	if err != nil {
 		return err
 	}
 	// IF NOT EXISTS still fails in a race. Locks with two keys never meet those of states, which have one.
 	statements := []string{"SELECT pg_advisory_xact_lock(-1, -1)"}
-	if !hasSchema && d.createSchema {
+	if space == "" && d.createSchema {
 		statements = append(statements, "CREATE SCHEMA IF NOT EXISTS "+d.schema)
 	}
-	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-		for _, statement := range append(statements, d.setup...) {
-			if _, err := tx.Exec(ctx, statement); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	return conn.Exec(ctx, strings.Join(append(statements, d.setup...), "; ")).Close() // one transaction
 }
 
-// unlessAbsent drops the error for a row or table that nothing has created yet.
+// unlessAbsent drops the error for a table that nothing has created yet.
 func unlessAbsent(err error) error {
 	const undefinedTable = "42P01"
-	if failed, ok := errors.AsType[*pgconn.PgError](err); errors.Is(err, pgx.ErrNoRows) || ok && failed.Code == undefinedTable {
+	if failed, ok := errors.AsType[*pgconn.PgError](err); ok && failed.Code == undefinedTable {
 		return nil
 	}
 	return err
@@ -100,15 +120,16 @@ func (d *database) Store(workspace string) (backend.Store, error) {
 }
 
 func (d *database) Workspaces(ctx context.Context) (names []string, err error) {
-	err = d.with(ctx, func(conn *pgx.Conn) error {
-		return unlessAbsent(conn.QueryRow(ctx, "SELECT array_agg(name) FROM "+d.table).Scan(&names))
+	err = d.with(ctx, func(conn *pgconn.PgConn) error {
+		names, err = column(ctx, conn, "SELECT name FROM "+d.table)
+		return unlessAbsent(err)
 	})
 	return names, err
 }
 
 func (d *database) Delete(ctx context.Context, workspace string) error {
-	return d.with(ctx, func(conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, "DELETE FROM "+d.table+" WHERE name = $1", workspace)
+	return d.with(ctx, func(conn *pgconn.PgConn) error {
+		_, err := column(ctx, conn, "DELETE FROM "+d.table+" WHERE name = $1", workspace)
 		return err
 	})
 }
@@ -119,7 +140,7 @@ type store struct {
 	*database
 	workspace string
 
-	conn     *pgx.Conn // holds the lock, which ends with it
+	conn     *pgconn.PgConn // holds the lock, which ends with it
 	held     string
 	creating bool // it is the creation locks that are held
 }
@@ -129,8 +150,10 @@ func (s *store) Location() string {
 }
 
 func (s *store) Read(ctx context.Context) (data []byte, err error) {
-	read := func(conn *pgx.Conn) error {
-		return unlessAbsent(conn.QueryRow(ctx, "SELECT data FROM "+s.table+" WHERE name = $1", s.workspace).Scan(&data))
+	read := func(conn *pgconn.PgConn) error {
+		text, err := value(ctx, conn, "SELECT data FROM "+s.table+" WHERE name = $1", s.workspace)
+		data = []byte(text)
+		return unlessAbsent(err)
 	}
 	if s.conn != nil {
 		if err = read(s.conn); !s.conn.IsClosed() {
@@ -142,13 +165,14 @@ func (s *store) Read(ctx context.Context) (data []byte, err error) {
 }
 
 func (s *store) Write(ctx context.Context, data []byte) error {
-	var id int64
-	upsert := func(conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, "INSERT INTO "+s.table+" (name, data) VALUES ($1, $2) "+
-			"ON CONFLICT (name) DO UPDATE SET data = EXCLUDED.data RETURNING id", s.workspace, string(data)).Scan(&id)
+	var id string
+	upsert := func(conn *pgconn.PgConn) (err error) {
+		id, err = value(ctx, conn, "INSERT INTO "+s.table+" (name, data) VALUES ($1, $2) "+
+			"ON CONFLICT (name) DO UPDATE SET data = EXCLUDED.data RETURNING id", s.workspace, string(data))
+		return err
 	}
 	if s.conn == nil {
-		return s.with(ctx, func(conn *pgx.Conn) error {
+		return s.with(ctx, func(conn *pgconn.PgConn) error {
 			if err := s.prepare(ctx, conn); err != nil {
 				return err
 			}
@@ -158,7 +182,7 @@ func (s *store) Write(ctx context.Context, data []byte) error {
 	err := upsert(s.conn)
 	if err == nil && s.creating {
 		// The creation locks hold up every workspace, so they give way to the row's as soon as there is one.
-		if _, err = s.conn.Exec(ctx, "SELECT pg_advisory_lock($1)", id); err == nil {
+		if _, err = column(ctx, s.conn, "SELECT pg_advisory_lock($1::bigint)", id); err == nil {
 			s.creating = false
 			err = s.onCreationKeys(ctx, "pg_advisory_unlock")
 		}
@@ -170,7 +194,7 @@ func (s *store) Write(ctx context.Context, data []byte) error {
 }
 
 func (s *store) Lock(ctx context.Context, info backend.LockInfo) (id string, err error) {
-	if s.conn, err = pgx.ConnectConfig(ctx, s.config); err != nil {
+	if s.conn, err = pgconn.ConnectConfig(ctx, s.config); err != nil {
 		return "", err
 	}
 	if err = s.prepare(ctx, s.conn); err == nil {
@@ -188,9 +212,8 @@ func (s *store) take(ctx context.Context) error {
 	if err := s.onCreationKeys(ctx, "pg_try_advisory_lock_shared"); err != nil {
 		return err
 	}
-	var id int64
-	err := s.conn.QueryRow(ctx, "SELECT id FROM "+s.table+" WHERE name = $1", s.workspace).Scan(&id)
-	if s.creating = errors.Is(err, pgx.ErrNoRows); s.creating {
+	id, err := value(ctx, s.conn, "SELECT id FROM "+s.table+" WHERE name = $1", s.workspace)
+	if s.creating = err == nil && id == ""; s.creating {
 		err = s.onCreationKeys(ctx, "pg_try_advisory_lock")
 	} else if err == nil {
 		err = s.onKey(ctx, "pg_try_advisory_lock", id)
@@ -210,17 +233,19 @@ func (s *store) onCreationKeys(ctx context.Context, function string) error {
 	return nil
 }
 
-func (s *store) onKey(ctx context.Context, function string, key int64) error {
-	var done bool
-	if err := s.conn.QueryRow(ctx, "SELECT "+function+"($1::bigint)", key).Scan(&done); err != nil || done {
+func (s *store) onKey(ctx context.Context, function, key string) error {
+	if done, err := value(ctx, s.conn, "SELECT "+function+"($1::bigint)", key); err != nil || done == "t" {
 		return err
 	}
 	// No lock info is stored, but the server knows the connection. It may have gone, which leaves this empty.
-	locked := &backend.LockedError{Transient: true}
-	_ = s.conn.QueryRow(ctx, `SELECT concat_ws('@', usename, host(client_addr)), concat('server process ', pid, ' ', application_name)
+	about, _ := column(ctx, s.conn, `SELECT unnest(ARRAY[concat_ws('@', usename, host(client_addr)), concat('server process ', pid, ' ', application_name)])
 		FROM pg_locks JOIN pg_stat_activity USING (pid)
 		WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND datname = current_database()
-		AND pid <> pg_backend_pid() AND (classid::bigint << 32 | objid::bigint) = $1`, key).Scan(&locked.Holder.Who, &locked.Holder.Info)
+		AND pid <> pg_backend_pid() AND (classid::bigint << 32 | objid::bigint) = $1`, key)
+	locked := &backend.LockedError{Transient: true}
+	if len(about) > 1 {
+		locked.Holder.Who, locked.Holder.Info = about[0], about[1]
+	}
 	return locked
 }
 
@@ -235,6 +260,6 @@ func (s *store) Unlock(ctx context.Context, id string) error {
 func (s *store) release(ctx context.Context) error {
 	conn := s.conn
 	s.conn = nil
-	_, _ = conn.Exec(ctx, "SELECT pg_advisory_unlock_all()") // a dead connection has no locks
+	_, _ = column(ctx, conn, "SELECT pg_advisory_unlock_all()") // a dead connection has no locks
 	return conn.Close(ctx)
 }
