@@ -37,6 +37,8 @@ type Fleet struct {
 	releases once.Map[string, semver.List]          // by package
 	folders  once.Map[[2]string, map[string]string] // repository, commit -> folder -> tree id
 	states   once.Map[string, *state.State]         // of the units that others depend on
+
+	elsewhere once.Map[string, *Fleet] // by workspace
 }
 
 // Open returns the fleet in dir, which is absolute. shared stays the caller's to close.

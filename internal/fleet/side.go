@@ -35,7 +35,7 @@ type side struct {
 }
 
 func (t *trial) load(ctx context.Context, upgraded bool) (*side, hcl.Diagnostics) {
-	s := &side{overlay: overlay{}, options: workdir.Options{Dir: resolved(t.root.dir), Cwd: t.root.dir, Env: t.env, Vars: t.upgrade.Vars}}
+	s := &side{overlay: overlay{}, options: workdir.Options{Dir: resolved(t.root.dir), Cwd: t.root.dir, Env: t.env}}
 	s.stateOptions = s.options
 	targets := map[addr.Module]string{}
 	if upgraded {
@@ -49,6 +49,9 @@ func (t *trial) load(ctx context.Context, upgraded bool) (*side, hcl.Diagnostics
 		if diags := t.stageSide(ctx, s, targets[""]); diags.HasErrors() {
 			return nil, diags
 		}
+	}
+	if diags := t.enterWorkspace(s); diags.HasErrors() {
+		return nil, diags
 	}
 	w, diags := t.shared.Open(s.options)
 	if diags.HasErrors() {
@@ -78,6 +81,21 @@ func (t *trial) load(ctx context.Context, upgraded bool) (*side, hcl.Diagnostics
 	s.tree, s.files = loaded.Tree, loaded.Files()
 	s.variables, diags = w.Variables(ctx)
 	return s, diags
+}
+
+// enterWorkspace plans the side in the workspace of its state, which a scratch folder knows nothing of.
+func (t *trial) enterWorkspace(s *side) hcl.Diagnostics {
+	if t.workspace == "" {
+		w, diags := t.shared.Open(s.stateOptions)
+		if diags.HasErrors() {
+			return diags
+		}
+		t.workspace = w.Workspace
+		_ = w.Close() // it opened nothing
+	}
+	s.options.Workspace, s.options.Vars = t.workspace, append(s.options.Vars, t.upgrade.varsIn(t.workspace)...)
+	s.stateOptions.Vars = s.options.Vars
+	return nil
 }
 
 func (s *side) actual(dir string) string {

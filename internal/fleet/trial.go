@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 
@@ -34,9 +33,16 @@ type trial struct {
 	upgrade Upgrade
 	earlier overlay // a local module's old files
 
+	selected bool           // it is for the workspace that the root is in
+	given    []verdict.Move // those that other workspaces need, which reach this one too
+
+	workspaces []string // all that the root has
+	unlisted   error    // why they are not known
+	empty      bool     // the state holds nothing
+
 	scratch   string
 	unit      *unit.Config // once it has been evaluated
-	workspace string       // once the state has been read
+	workspace string       // once its folder has been opened
 	shadowed  bool         // plans run in a likeness of the root's folder
 
 	// The last plan's folder and engine, whose providers the next plan uses if it can.
@@ -51,17 +57,19 @@ const maxRenameRounds = 8
 
 func (t *trial) run(ctx context.Context) {
 	var err error
-	if t.scratch, err = t.shared.Installer.Temporary(files.Name("root", t.root.dir)); t.fails(verdict.Unchecked, diag.FromError("Cannot make a folder", err)) {
+	if t.scratch, err = t.shared.Installer.Temporary(files.Name("root", t.root.dir, t.env["TF_WORKSPACE"])); t.fails(verdict.Unchecked, diag.FromError("Cannot make a folder", err)) {
 		return
 	}
 	defer os.RemoveAll(t.scratch)
 	defer t.close()
 	old, diags := t.load(ctx, false)
-	if t.fails(verdict.Unchecked, diags) {
-		return
+	var stored *state.State
+	if old != nil { // without its variables, it can still tell of the other workspaces
+		var more hcl.Diagnostics
+		stored, more = t.ownState(ctx, old)
+		diags = diags.Extend(more)
 	}
-	stored, diags := t.ownState(ctx, old)
-	if t.fails(verdict.Unchecked, diags) {
+	if t.fails(verdict.Unchecked, diags) || t.empty && !t.selected {
 		return
 	}
 	before, diags := t.plan(ctx, old, stored, plan.Options{})
@@ -80,13 +88,30 @@ func (t *trial) run(ctx context.Context) {
 	if t.fails(verdict.Breaks, diags) {
 		return
 	}
-	if t.Moves = verdict.Renames(before, after); t.upgrade.Moves && len(t.Moves) > 0 {
+	if t.Moves = verdict.Renames(before, after); t.given != nil {
+		t.Moves = t.given
+	}
+	if t.upgrade.Moves && len(t.Moves) > 0 {
 		after = t.planMoves(next, before, after, again)
 	}
+	t.judge(before, after)
+}
+
+func (t *trial) judge(before, after *plan.Plan) {
+	counts := before.Counts()
 	if t.Verdict, t.Objects = verdict.Compare(before, after); t.Verdict == verdict.Unchecked {
 		t.Notes = append(t.Notes, "Part of this root cannot be planned until other work is applied.")
-	} else if counts := before.Counts(); counts != (plan.Counts{}) && len(stored.Objects) > 0 {
+	} else if counts != (plan.Counts{}) && !t.empty {
 		t.Notes = append(t.Notes, fmt.Sprintf("Pending at the old version, and not counted: %d to add, %d to change, %d to destroy.", counts.Add, counts.Change, counts.Destroy))
+	}
+	switch {
+	case t.unlisted != nil:
+		t.doubt(fmt.Sprintf("Its other workspaces cannot be listed: %s.", t.unlisted))
+	case t.given != nil && !t.Moved:
+		t.doubt("The moves that its workspaces need do not fit together.")
+	case !t.selected && counts.Destroy > 0 && !slices.ContainsFunc(t.upgrade.Vars, isPerWorkspace):
+		// What is destroyed on both sides would hide what the new version does to it.
+		t.doubt("These may be another workspace's variables. Apply what is pending, or give each its own with -var-file=" + workspacePlaceholder + ".tfvars.")
 	}
 }
 
@@ -116,7 +141,10 @@ func (t *trial) planMoves(s *side, before, after *plan.Plan, replan func() (*pla
 			break
 		}
 		counted = append(counted, more...)
-		t.Moves, t.Moved, after, more = counted, true, again, verdict.Renames(before, again)
+		t.Moves, t.Moved, after, more = counted, true, again, nil
+		if t.given == nil {
+			more = verdict.Renames(before, again)
+		}
 	}
 	return after
 }
@@ -142,7 +170,7 @@ func (f *Fleet) readState(ctx context.Context, o workdir.Options) (*workdir.Work
 	return w, stored, diags
 }
 
-// ownState reads the caller's state, and notes what it leaves out.
+// ownState reads the caller's state, and lists its workspaces.
 func (t *trial) ownState(ctx context.Context, s *side) (*state.State, hcl.Diagnostics) {
 	w, stored, diags := t.readState(ctx, s.stateOptions)
 	if w != nil {
@@ -151,12 +179,12 @@ func (t *trial) ownState(ctx context.Context, s *side) (*state.State, hcl.Diagno
 	if diags.HasErrors() {
 		return nil, diags
 	}
-	if t.workspace = w.Workspace; len(stored.Objects) == 0 {
+	if t.empty = len(stored.Objects)+len(stored.Outputs) == 0; t.empty {
 		t.Notes = append(t.Notes, "Its state is empty, so only what would be created was compared.")
 	}
-	b, _ := w.OpenBackend(ctx) // the state came from it
-	if all, err := b.Workspaces(ctx); err == nil && len(all) > 1 {
-		t.Notes = append(t.Notes, fmt.Sprintf("Only the workspace %s was checked, of %s. TF_WORKSPACE chooses another.", w.Workspace, strings.Join(all, ", ")))
+	if t.selected {
+		b, _ := w.OpenBackend(ctx) // the state came from it
+		t.workspaces, t.unlisted = b.Workspaces(ctx)
 	}
 	return stored, nil
 }
@@ -170,7 +198,6 @@ func (t *trial) plan(ctx context.Context, s *side, stored *state.State, o plan.O
 			return nil, diag.FromError("Cannot lay out the modules' files", err)
 		}
 	}
-	options.Workspace = t.workspace
 	folder, _ := os.Stat(options.Dir) // it has just been loaded or made
 	if t.open != nil && os.SameFile(folder, t.folder) {
 		if _, diags := t.open.Providers(ctx, needs); !diags.HasErrors() {

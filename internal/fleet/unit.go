@@ -53,8 +53,7 @@ func (t *trial) stageSide(ctx context.Context, s *side, to string) hcl.Diagnosti
 		}
 	}
 	args, diags := c.Arguments("plan", false)
-	s.options.Vars = append(variableOptions(args), t.upgrade.Vars...)
-	s.stateOptions.Vars = s.options.Vars
+	s.options.Vars = variableOptions(args)
 	return diags
 }
 
@@ -143,7 +142,7 @@ func (f *Fleet) outputs(asking []string) unit.Outputs {
 }
 
 func (f *Fleet) unitState(ctx context.Context, c *unit.Config) (*state.State, error) {
-	scratch, err := f.shared.Installer.Temporary(files.Name("dependency", c.Path))
+	scratch, err := f.shared.Installer.Temporary(files.Name("dependency", c.Path, f.env["TF_WORKSPACE"]))
 	if err != nil {
 		return nil, err
 	}

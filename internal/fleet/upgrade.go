@@ -49,6 +49,8 @@ type Caller struct {
 	Notes   []string         `json:"notes"` // the limits of what was checked
 	Written bool             `json:"written"`
 	Held    string           `json:"not_written,omitempty"` // why a caller that passed was not rewritten
+	// Workspaces are those that were planned, if any but the selected one was.
+	Workspaces []string `json:"workspaces,omitempty"`
 	// Secrets are a unit's sensitive inputs, which a provider may repeat in Errors. Hide them before showing those.
 	Secrets []string `json:"-"`
 
@@ -59,7 +61,7 @@ type Caller struct {
 // Upgrade plans every caller of a module before and after a change. It takes no lock and writes no
 // state, and changes the user's files only as u.Write says.
 func (f *Fleet) Upgrade(ctx context.Context, u Upgrade) ([]*Caller, error) {
-	all := f.find(ctx, u.Vars)
+	all := f.find(ctx, slices.DeleteFunc(slices.Clone(u.Vars), isPerWorkspace))
 	chosen, err := u.Filter.choose(all)
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return nil, err
@@ -87,7 +89,7 @@ func (f *Fleet) Upgrade(ctx context.Context, u Upgrade) ([]*Caller, error) {
 	}
 	each(ctx, callers, cmp.Or(u.Parallelism, min(2*runtime.GOMAXPROCS(0), 16)), func(_ int, c *Caller) {
 		if f.aim(ctx, c, u, affected) {
-			(&trial{Fleet: f, Caller: c, upgrade: u, earlier: earlier}).run(ctx)
+			f.check(ctx, c, u, earlier)
 		}
 		if u.Checked != nil {
 			u.Checked(c, len(callers))

@@ -41,6 +41,7 @@ type Object struct {
 	Action    string   `json:"action"`
 	MovedFrom string   `json:"moved_from,omitempty"`
 	Arguments []string `json:"arguments,omitempty"` // those that differ
+	Workspace string   `json:"workspace,omitempty"` // if the root has several
 }
 
 // Start is the state for the second plan: what the first one refreshed, with its moves undone. They

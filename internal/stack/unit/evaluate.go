@@ -74,7 +74,7 @@ func pathOf(reference hcl.Traversal) []string {
 }
 
 func (s *scope) evaluate(x *expression) cty.Value {
-	ctx := (&hcl.EvalContext{Functions: s.library(s.options.Cwd)}).NewChild()
+	ctx := (&hcl.EvalContext{Functions: s.functionsIn(s.options.Cwd)}).NewChild()
 	ctx.Variables = map[string]cty.Value{}
 	if len(x.references) > 0 {
 		paths := make([][]string, len(x.references))

@@ -52,7 +52,7 @@ func (s *scope) function(name string) (function.Function, bool) {
 		return s.readFunction(), true
 	}
 	if funcs.ReadsFiles(name) {
-		f, ok := s.library(filepath.Dir(s.file.path))[name]
+		f, ok := s.functionsIn(filepath.Dir(s.file.path))[name]
 		if ok && name != "templatestring" && name != "fileset" {
 			f = s.recording(f)
 		}

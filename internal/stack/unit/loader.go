@@ -58,11 +58,11 @@ type Loader struct {
 	options Options
 	started time.Time
 
-	parsed    once.Map[fileKey, *file]
-	snippets  sync.Map // a file's name in ranges -> *hcl.File
-	libraries once.Map[string, map[string]function.Function]
-	commands  once.Map[string, string]
-	aws       accounts
+	parsed   once.Map[fileKey, *file]
+	snippets sync.Map // a file's name in ranges -> *hcl.File
+	tables   once.Map[string, map[string]function.Function]
+	commands once.Map[string, string]
+	aws      accounts
 }
 
 // fileKey changes when a hook or a generated stack rewrites the file.
@@ -125,10 +125,10 @@ func (l *Loader) parse(ctx context.Context, path string, s *shape) (*file, error
 	})
 }
 
-// library is Terraform's functions for code in dir. The clock stands still, so that a unit has the
+// functionsIn is Terraform's functions for code in dir. The clock stands still, so that a unit has the
 // same inputs when it is applied as when it was planned.
-func (l *Loader) library(dir string) map[string]function.Function {
-	table, _ := l.libraries.Do(context.Background(), dir, func() (map[string]function.Function, error) {
+func (l *Loader) functionsIn(dir string) map[string]function.Function {
+	table, _ := l.tables.Do(context.Background(), dir, func() (map[string]function.Function, error) {
 		table := funcs.Table(funcs.Options{Dir: dir, Env: l.options.Env, Now: func() time.Time { return l.started }, UUID: uuid.NewString, PlanTime: l.started})
 		return table, nil
 	})

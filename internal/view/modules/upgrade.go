@@ -68,6 +68,9 @@ func reasons(c *fleet.Caller) (lines []string) {
 		if o.Arguments != nil {
 			line += " (" + strings.Join(o.Arguments, ", ") + ")"
 		}
+		if o.Workspace != "" {
+			line += " in the workspace " + o.Workspace
+		}
 		if o.Action == "move" {
 			moves = append(moves, line)
 		} else {
