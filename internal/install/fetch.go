@@ -31,6 +31,8 @@ import (
 
 const maxHops = 10
 
+var errFolderChecksum = errors.New("only an archive can have a checksum; name its format, as in ?archive=zip")
+
 // Fetched says what a source turned out to be.
 type Fetched struct {
 	Top     string  // the destination
@@ -53,7 +55,7 @@ func (r *Run) Fetch(ctx context.Context, s source.Source, constraint, dest strin
 	}
 	for hops := 0; s.Kind == source.HTTP && archiveFormat(s) == ""; hops++ {
 		if hops == maxHops {
-			return f, fmt.Errorf("X-Terraform-Get leads on more than %d times", maxHops)
+			return f, fmt.Errorf("X-Terraform-Get leads on more than the limit of %d times", maxHops)
 		}
 		if s, err = r.follow(ctx, s); err != nil {
 			return f, err
@@ -83,7 +85,10 @@ func (r *Run) fill(ctx context.Context, s source.Source, dest string) (git.Ref, 
 			return ref, err
 		}
 		return ref, repo.Checkout(ctx, ref.Commit, dest)
-	case source.HTTP:
+	case source.HTTP, source.Bucket:
+		if archiveFormat(s) == "" { // a page has been followed already
+			return git.Ref{}, r.downloadFolder(ctx, s, dest)
+		}
 		file, err := r.downloadArchive(ctx, s)
 		if err != nil {
 			return git.Ref{}, err
@@ -99,7 +104,7 @@ func (r *Run) fill(ctx context.Context, s source.Source, dest string) (git.Ref, 
 		return git.Ref{}, copyFolder(path, dest)
 	}
 	getter, _, _ := strings.Cut(s.Package(), ":")
-	return git.Ref{}, fmt.Errorf("terrace cannot fetch %s sources. Use git, a registry or an https archive; "+
+	return git.Ref{}, fmt.Errorf("terrace cannot fetch %s sources. Use git, a registry, a bucket or an https archive; "+
 		"or install this module with tofu get or terraform get, and terrace will use it", getter)
 }
 
@@ -131,6 +136,9 @@ func archiveFormat(s source.Source) string {
 		return ""
 	}
 	name, _, _ := strings.Cut(cmp.Or(s.URL, s.Path), "?")
+	if s.Kind == source.Bucket {
+		name, _, _ = strings.Cut(name, "#")
+	}
 	return cmp.Or(s.Archive, archive.Format(name))
 }
 
@@ -151,6 +159,9 @@ func (r *Run) downloadArchive(ctx context.Context, s source.Source) (string, err
 		file, err := r.in.Temporary(files.Name(u.String()))
 		if err != nil {
 			return "", err
+		}
+		if s.Kind == source.Bucket {
+			return file, r.downloadObject(ctx, s, file)
 		}
 		return file, r.download(ctx, s.Redacted(), u, file)
 	})
@@ -194,7 +205,7 @@ func (r *Run) follow(ctx context.Context, s source.Source) (source.Source, error
 		return s, err
 	}
 	if s.Checksum != "" {
-		return s, errors.New("only an archive can have a checksum; name its format, as in ?archive=zip")
+		return s, errFolderChecksum
 	}
 	u.RawQuery = strings.TrimPrefix(u.RawQuery+"&terraform-get=1", "&")
 	page, err := r.get(ctx, service{base: u})
@@ -235,7 +246,7 @@ func located(page *web.Page, location, subdir string) (source.Source, error) {
 	}
 	s, err := source.Parse(location)
 	if err == nil && (s.Kind == source.Local || s.Kind == source.File || s.Kind == source.Registry) {
-		err = errors.New("it must be a git repository or an archive on a server")
+		err = errors.New("it must be a git repository, a bucket or an archive on a server")
 	}
 	if err != nil {
 		return s, fmt.Errorf("the location that %s gives cannot be used: %w", page.URL.Host, err)

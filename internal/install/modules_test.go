@@ -141,7 +141,6 @@ func TestFailedInstallKeepsTheOldModule(t *testing.T) {
 		"git::" + repo.URL + "x":                               "git failed",
 		good + " 1.0":                                          "only a module from a registry has versions",
 		"modules/app":                                          `start those with "./"`,
-		"s3::" + r.server.URL + "/bucket/m.zip":                "cannot fetch s3 sources",
 		"hg::" + r.server.URL + "/m":                           "cannot fetch hg sources",
 	} {
 		r.call(bad)
@@ -263,7 +262,7 @@ func TestArchivesAndPages(t *testing.T) {
 		"/absent.zip":                                    "404",
 		"/blob":                                          "names no module",
 		"/blob?archive=rar":                              `"rar" is not supported`,
-		"/loop":                                          "more than 10 times",
+		"/loop":                                          "limit of 10 times",
 	} {
 		r.remove(".terraform")
 		r.call("https://me:s3cret@" + r.server.Host + bad)

@@ -22,14 +22,14 @@ import (
 	"github.com/terrace-iac/terrace/internal/environ"
 )
 
-// authorized returns a client that sends the run's credentials.
-func authorized(ctx context.Context, s *backend.Settings) (*http.Client, error) {
+// authorized returns a client that sends the run's credentials or, unless account is "", those of that service account.
+func authorized(ctx context.Context, s *backend.Settings, account string) (*http.Client, error) {
 	ctx = context.WithValue(ctx, oauth2.HTTPClient, web.Retries(web.DefaultRetries).Client(s.Network(), nil))
 	tokens, err := tokenSource(ctx, s)
 	if err != nil {
 		return nil, err
 	}
-	if account := s.String("impersonate_service_account", "GOOGLE_BACKEND_IMPERSONATE_SERVICE_ACCOUNT", "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT"); account != "" {
+	if account != "" {
 		tokens, err = impersonate.CredentialsTokenSource(ctx, impersonate.CredentialsConfig{
 			TargetPrincipal: account, Delegates: s.List("impersonate_service_account_delegates"),
 			Scopes: []string{storage.DevstorageReadWriteScope},

@@ -61,7 +61,8 @@ func connect(ctx context.Context, s *backend.Settings) (backend.Driver, error) {
 		}
 	}
 	// Tokens are renewed for as long as the run saves state, which outlasts Ctrl-C.
-	client, err := authorized(context.WithoutCancel(ctx), s)
+	client, err := authorized(context.WithoutCancel(ctx), s,
+		s.String("impersonate_service_account", "GOOGLE_BACKEND_IMPERSONATE_SERVICE_ACCOUNT", "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT"))
 	if err = errors.Join(s.Err(), err); err != nil {
 		return nil, err
 	}

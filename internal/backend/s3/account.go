@@ -11,6 +11,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/terrace-iac/terrace/internal/backend"
@@ -104,6 +105,16 @@ func (a *account) endpoint(service, legacy string) *string {
 		address = "https://" + address
 	}
 	return optional(address)
+}
+
+func (a *account) s3(pathStyle bool) *s3.Client {
+	return s3.New(s3.Options{
+		Region: a.region, Credentials: a.credentials, HTTPClient: a.client, Retryer: aws.NopRetryer{},
+		BaseEndpoint: a.endpoint("s3", "endpoint"), UsePathStyle: pathStyle,
+		EndpointOptions:            s3.EndpointResolverOptions{UseFIPSEndpoint: a.fips, UseDualStackEndpoint: a.dualStack},
+		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
+		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
+	})
 }
 
 func (a *account) sts(credentials aws.CredentialsProvider) *sts.Client {

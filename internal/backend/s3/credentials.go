@@ -147,7 +147,7 @@ func containerHost(host string) bool {
 }
 
 func (a *account) instance() aws.CredentialsProvider {
-	const none = "no AWS credentials were found in the backend's arguments, the environment or the profile"
+	const none = "no AWS credentials were found in the settings, the environment or the profile"
 	if a.Bool("skip_metadata_api_check") || strings.EqualFold(a.Env["AWS_EC2_METADATA_DISABLED"], "true") {
 		a.Problem(none)
 		return nil

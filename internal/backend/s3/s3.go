@@ -85,15 +85,8 @@ func connect(ctx context.Context, s *backend.Settings) (backend.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	endpoint := a.endpoint("s3", "endpoint")
-	b.conditional = b.lockFile || endpoint == nil
-	b.objects = s3.New(s3.Options{
-		Region: a.region, Credentials: a.credentials, HTTPClient: a.client, Retryer: aws.NopRetryer{}, BaseEndpoint: endpoint,
-		EndpointOptions:            s3.EndpointResolverOptions{UseFIPSEndpoint: a.fips, UseDualStackEndpoint: a.dualStack},
-		UsePathStyle:               s.Bool("use_path_style") || s.Bool("force_path_style"),
-		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
-		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
-	})
+	b.conditional = b.lockFile || a.endpoint("s3", "endpoint") == nil
+	b.objects = a.s3(s.Bool("use_path_style") || s.Bool("force_path_style"))
 	if name := s.String("dynamodb_table"); name != "" {
 		b.table = &table{name: &name, client: dynamodb.New(dynamodb.Options{
 			Region: a.region, Credentials: a.credentials, HTTPClient: a.client, Retryer: aws.NopRetryer{},

@@ -18,12 +18,14 @@ import (
 	"syscall"
 
 	"github.com/ulikunitz/xz"
+
+	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 // Limits on one archive. The largest providers unpack to about 1 GiB.
 const (
-	MaxBytes   = 4 << 30
-	MaxEntries = 200_000
+	MaxBytes   limit.Size = 4 << 30
+	MaxEntries            = 200_000
 )
 
 // Format returns the format that a file name's extension stands for, or "".
@@ -53,6 +55,34 @@ func decompress(r io.Reader, format string) (io.Reader, error) {
 // Unpack writes the content of the file at path to the new folder dest. After an error, the caller
 // must remove dest.
 func Unpack(path, format, dest string) error {
+	err := write(dest, func(w *writer) error {
+		if format == "zip" {
+			return w.zip(path)
+		}
+		return w.tar(path, format)
+	})
+	if err != nil {
+		return fmt.Errorf("cannot unpack the archive: %w", err)
+	}
+	return nil
+}
+
+// AddFile writes one file. Its size is what its origin claims, or -1.
+type AddFile func(name string, size int64, content io.Reader) error
+
+// Collect is Unpack for files that arrive one by one.
+func Collect(dest string, fill func(AddFile) error) error {
+	return write(dest, func(w *writer) error {
+		return fill(func(name string, size int64, content io.Reader) error {
+			if err := w.count(); err != nil {
+				return err
+			}
+			return w.add(name, (&tar.Header{Size: max(size, 0)}).FileInfo(), "", content)
+		})
+	})
+}
+
+func write(dest string, fill func(*writer) error) error {
 	if err := os.MkdirAll(dest, 0o755); err != nil {
 		return err
 	}
@@ -60,29 +90,31 @@ func Unpack(path, format, dest string) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = root.Close() }()
-	w := &writer{root: root}
-	if format == "zip" {
-		err = w.zip(path)
-	} else {
-		err = w.tar(path, format)
+	defer root.Close()
+	w := &writer{root: root, room: int64(MaxBytes)}
+	if err := fill(w); err != nil {
+		return err
 	}
-	if err == nil {
-		err = w.checkLinks()
-	}
-	if err != nil {
-		return fmt.Errorf("cannot unpack the archive: %w", err)
-	}
-	return nil
+	return w.checkLinks()
 }
 
-var errTooMany = fmt.Errorf("it has more than the limit of %d entries", MaxEntries)
+var (
+	errTooMany  = fmt.Errorf("it has more than the limit of %d entries", MaxEntries)
+	errTooLarge = fmt.Errorf("it unpacks to more than the limit of %d GiB", MaxBytes>>30)
+)
 
 type writer struct {
 	root    *os.Root
-	bytes   int64
+	room    int64 // bytes that may still be written
 	entries int
 	links   []string
+}
+
+func (w *writer) count() error {
+	if w.entries++; w.entries > MaxEntries {
+		return errTooMany
+	}
+	return nil
 }
 
 func (w *writer) zip(path string) error {
@@ -93,6 +125,13 @@ func (w *writer) zip(path string) error {
 	defer func() { _ = r.Close() }()
 	if len(r.File) > MaxEntries {
 		return errTooMany
+	}
+	room := uint64(MaxBytes) // a zip lists its sizes, so nothing need be written to refuse it
+	for _, f := range r.File {
+		if f.UncompressedSize64 > room {
+			return errTooLarge
+		}
+		room -= f.UncompressedSize64
 	}
 	for _, f := range r.File {
 		content, err := f.Open() // fails on reading past the declared size
@@ -124,6 +163,9 @@ func (w *writer) tar(path, format string) error {
 	}
 	for r := tar.NewReader(plain); ; {
 		h, err := r.Next()
+		if err == nil {
+			err = w.count()
+		}
 		switch {
 		case errors.Is(err, io.EOF):
 			// The compressor's own checksum comes after the last entry.
@@ -162,13 +204,9 @@ func (w *writer) add(entry string, info fs.FileInfo, target string, content io.R
 	if !filepath.IsLocal(name) {
 		return fmt.Errorf("the path %q is outside the archive's folder", entry)
 	}
-	if w.entries++; w.entries > MaxEntries {
-		return errTooMany
+	if info.Size() < 0 || info.Size() > w.room {
+		return errTooLarge
 	}
-	if info.Size() < 0 || info.Size() > MaxBytes-w.bytes {
-		return fmt.Errorf("it unpacks to more than the limit of %d GiB", MaxBytes>>30)
-	}
-	w.bytes += info.Size()
 	if err := w.root.MkdirAll(filepath.Dir(name), 0o755); err != nil {
 		return err
 	}
@@ -186,7 +224,10 @@ func (w *writer) add(entry string, info fs.FileInfo, target string, content io.R
 		if err != nil {
 			return err
 		}
-		_, err = io.Copy(f, io.LimitReader(content, info.Size()+1))
+		size, err := io.Copy(f, io.LimitReader(content, w.room+1))
+		if w.room -= size; w.room < 0 {
+			err = errTooLarge
+		}
 		return errors.Join(err, f.Close())
 	}
 	return fmt.Errorf("%q is not a file, a folder or a link", entry)

@@ -124,8 +124,43 @@ func TestDamagedAndOversized(t *testing.T) {
 		}
 	}
 	var data bytes.Buffer
-	must(t, tar.NewWriter(&data).WriteHeader(&tar.Header{Name: "a", Size: archive.MaxBytes + 1}))
+	must(t, tar.NewWriter(&data).WriteHeader(&tar.Header{Name: "a", Size: int64(archive.MaxBytes) + 1}))
 	if _, err := unpack(t, "tar", data.Bytes()); err == nil || !strings.Contains(err.Error(), "limit of 4 GiB") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestZipThatListsTooMuchWritesNothing(t *testing.T) {
+	var data bytes.Buffer
+	w := zip.NewWriter(&data)
+	for _, name := range []string{"a", "b"} {
+		_, err := w.CreateRaw(&zip.FileHeader{Name: name, Method: zip.Deflate, UncompressedSize64: 3 << 30})
+		must(t, err)
+	}
+	must(t, w.Close())
+	dest, err := unpack(t, "zip", data.Bytes())
+	if written, _ := os.ReadDir(dest); err == nil || !strings.Contains(err.Error(), "limit of 4 GiB") || len(written) > 0 {
+		t.Errorf("got %v, and wrote %v", err, written)
+	}
+}
+
+func TestTooManyEntries(t *testing.T) {
+	var zipped, header bytes.Buffer
+	w := zip.NewWriter(&zipped)
+	for range archive.MaxEntries + 1 {
+		_, err := w.CreateRaw(&zip.FileHeader{Name: "a/"})
+		must(t, err)
+	}
+	must(t, w.Close())
+	// Entries that write nothing count too.
+	must(t, tar.NewWriter(&header).WriteHeader(&tar.Header{Typeflag: tar.TypeXGlobalHeader}))
+	var tarred bytes.Buffer
+	compressor := gzip.NewWriter(&tarred)
+	_, err := compressor.Write(bytes.Repeat(header.Bytes(), 1000))
+	must(t, err, compressor.Close())
+	for format, data := range map[string][]byte{"zip": zipped.Bytes(), "tgz": bytes.Repeat(tarred.Bytes(), archive.MaxEntries/1000+1)} {
+		if _, err := unpack(t, format, data); err == nil || !strings.Contains(err.Error(), "limit of 200000 entries") {
+			t.Errorf("%s: got %v", format, err)
+		}
 	}
 }

@@ -41,6 +41,10 @@ func (s *Source) remote() error {
 	case "http", "https":
 		s.Kind = HTTP
 		s.URL += prefixed("?", without(s.query, "archive", "checksum"))
+	case "s3", "gcs":
+		s.Kind = Bucket
+		address, generation, _ := strings.Cut(s.URL, "#")
+		s.URL = address + prefixed("?", without(s.query, "archive", "checksum")) + prefixed("#", generation)
 	case "file":
 		s.Kind, s.URL, s.Path = File, "", filepath.FromSlash(u.Path)
 		if drive := strings.TrimPrefix(u.Path, "/"); filepath.VolumeName(drive) != "" {
@@ -148,7 +152,7 @@ func Redact(address string) string {
 	for i, pair := range pairs {
 		name, _, valued := strings.Cut(pair, "=")
 		switch {
-		case pair == "" || slices.Contains([]string{"ref", "depth", "version", "archive", "checksum"}, name):
+		case pair == "" || slices.Contains([]string{"ref", "depth", "version", "archive", "checksum", "region"}, name):
 		case valued:
 			pairs[i] = name + "=redacted"
 		default:

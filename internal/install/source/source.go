@@ -26,9 +26,10 @@ const (
 	Local    Kind = iota // starts with ./ or ../
 	Registry             // [HOST/]NAMESPACE/NAME/SYSTEM, or Terragrunt's tfr://
 	Git
-	HTTP  // an archive, or a page that names another source
-	File  // an absolute path or file://, of a folder or an archive
-	Other // well formed, but Getter is not one that terrace has
+	HTTP   // an archive, or a page that names another source
+	Bucket // an archive or a folder in S3 or Google Cloud Storage
+	File   // an absolute path or file://, of a folder or an archive
+	Other  // well formed, but Getter is not one that terrace has
 )
 
 // Source is a parsed address. Print it with Redacted, since it may hold a password or a key.
@@ -43,12 +44,12 @@ type Source struct {
 	Version string // Registry: the version in a tfr:// address
 
 	Getter string // the prefix before ::, or else Other's scheme
-	URL    string // Git, HTTP, Other: without subfolder and without the parameters below
+	URL    string // Git, HTTP, Bucket, Other: without subfolder and without the parameters below
 
 	Ref      string // Git; "" is the default branch
 	SSHKey   string // Git: a private key, in base64
-	Archive  string // HTTP, File: the format, if it is given
-	Checksum string // HTTP, File
+	Archive  string // HTTP, Bucket, File: the format, if it is given
+	Checksum string // HTTP, Bucket, File
 
 	base, query string // the normal form, either side of the subfolder
 }

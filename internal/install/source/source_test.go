@@ -24,7 +24,9 @@ var valid = []struct {
 	{"git::me@git.test:m", "git::ssh://me@git.test/m", source.Git, "ssh://me@git.test/m", ""},
 	{"git::file:///srv/m//a?depth=1&ref=1.0%2Bb", "git::file:///srv/m//a?depth=1&ref=1.0%2Bb", source.Git, "file:///srv/m", "1.0+b"},
 	{"https://files.test/m//a?z=1&archive=zip&a=//", "https://files.test/m//a?z=1&archive=zip&a=//", source.HTTP, "https://files.test/m?z=1&a=//", ""},
-	{"b.s3.eu-west-1.amazonaws.com/m.zip", "s3::https://s3.eu-west-1.amazonaws.com/b/m.zip", source.Other, "https://s3.eu-west-1.amazonaws.com/b/m.zip", ""},
+	{"b.s3.eu-west-1.amazonaws.com/m.zip", "s3::https://s3.eu-west-1.amazonaws.com/b/m.zip", source.Bucket, "https://s3.eu-west-1.amazonaws.com/b/m.zip", ""},
+	{"s3::https://files.test/b/m//a?archive=zip&version=2", "s3::https://files.test/b/m//a?archive=zip&version=2", source.Bucket, "https://files.test/b/m?version=2", ""},
+	{"hg::https://files.test/m", "hg::https://files.test/m", source.Other, "https://files.test/m", ""},
 }
 
 var invalid = []string{

@@ -23,10 +23,14 @@ import (
 	"github.com/terrace-iac/terrace/internal/install/files"
 	"github.com/terrace-iac/terrace/internal/install/once"
 	"github.com/terrace-iac/terrace/internal/install/source"
+	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/network"
 )
 
-const maxPage = 64 << 20
+const (
+	maxPage      limit.Size = 64 << 20
+	maxRedirects            = 10
+)
 
 // Settings is all that a client takes from an environment. Runs with equal settings share a client.
 type Settings struct {
@@ -77,8 +81,8 @@ type refusal struct{ error }
 // checkRedirect is stricter than net/http, which passes credentials on to subdomains and other ports.
 func checkRedirect(next *http.Request, via []*http.Request) error {
 	switch {
-	case len(via) >= 10:
-		return refusal{errors.New("too many redirects")}
+	case len(via) > maxRedirects:
+		return refusal{fmt.Errorf("it redirects more than the limit of %d times", maxRedirects)}
 	case via[0].URL.Scheme == "https" && next.URL.Scheme != "https":
 		return refusal{errors.New("it redirects from https to an address that is not encrypted")}
 	case next.URL.Host != via[0].URL.Host:
@@ -157,9 +161,9 @@ func (c *Client) Download(ctx context.Context, u *url.URL, path string, progress
 
 type receiver func(resp *http.Response, body io.Reader) error
 
-func (c *Client) retry(ctx context.Context, u *url.URL, token string, limit int64, receive receiver) error {
+func (c *Client) retry(ctx context.Context, u *url.URL, token string, most limit.Size, receive receiver) error {
 	for attempt := 0; ; attempt++ {
-		pause, err := c.try(ctx, u, token, limit, receive)
+		pause, err := c.try(ctx, u, token, most, receive)
 		if err == nil {
 			return nil
 		}
@@ -175,7 +179,7 @@ func (c *Client) retry(ctx context.Context, u *url.URL, token string, limit int6
 }
 
 // try also returns how long the server asked us to wait.
-func (c *Client) try(ctx context.Context, u *url.URL, token string, limit int64, receive receiver) (time.Duration, error) {
+func (c *Client) try(ctx context.Context, u *url.URL, token string, most limit.Size, receive receiver) (time.Duration, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(c.patience, func() { cancel(fmt.Errorf("the server sent nothing for %s", c.patience)) })
@@ -183,7 +187,7 @@ func (c *Client) try(ctx context.Context, u *url.URL, token string, limit int64,
 	req := (&http.Request{URL: u, Header: http.Header{
 		"User-Agent": {"terrace/" + build.Version}, "X-Terraform-Version": {build.OpenTofuLevel},
 	}}).WithContext(ctx)
-	if limit > maxPage {
+	if most > maxPage {
 		req.Header.Set("Accept-Encoding", "identity") // a .tar.gz must arrive as it is stored
 	}
 	if token != "" {
@@ -198,10 +202,13 @@ func (c *Client) try(ctx context.Context, u *url.URL, token string, limit int64,
 		seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
 		return time.Duration(seconds) * time.Second, StatusError{resp.StatusCode}
 	}
+	if err := most.Check(resp.ContentLength); err != nil {
+		return 0, refusal{err}
+	}
 	err = receive(resp, &watched{Reader: resp.Body, seen: func(done int64) error {
 		stall.Reset(c.patience)
-		if max(done, resp.ContentLength) > limit {
-			return refusal{fmt.Errorf("it is larger than the limit of %d MiB", limit>>20)}
+		if err := most.Check(done); err != nil {
+			return refusal{err}
 		}
 		return nil
 	}})
