@@ -69,6 +69,18 @@ func TestMistakes(t *testing.T) {
 	}
 }
 
+func TestEndlessInput(t *testing.T) {
+	var stderr strings.Builder
+	status := Run(Process{Args: []string{"terrace", "console"}, Cwd: t.TempDir(), Stdin: spaces{}, Stdout: io.Discard, Stderr: &stderr})
+	if status != statusFailed || !strings.Contains(stderr.String(), "limit of 64 MiB") {
+		t.Errorf("status %d:\n%s", status, &stderr)
+	}
+}
+
+type spaces struct{}
+
+func (spaces) Read(p []byte) (int, error) { return copy(p, strings.Repeat(" ", len(p))), nil }
+
 func TestVersionThroughLinks(t *testing.T) {
 	own := "terrace v" + build.Version + "\n"
 	for program, want := range map[string]string{

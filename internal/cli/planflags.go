@@ -2,13 +2,14 @@ package cli
 
 import (
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/terrace-iac/terrace/internal/addr"
+	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/diag"
+	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/plan"
 )
 
@@ -103,8 +104,13 @@ func parseTargets(r *run, flag string, texts, files []string) (targets []addr.Ta
 		add(text, "")
 	}
 	for _, name := range files {
-		data, err := os.ReadFile(r.path(name))
+		data, err := limit.Source.ReadFile(r.path(name))
 		diags = diags.Extend(diag.FromError("Cannot read the "+flag+"-file", err))
+		// Read as one line, a file whose first is a comment would exclude nothing.
+		if unreadable := config.CheckText(data, name); unreadable != nil {
+			diags = diags.Extend(unreadable)
+			continue
+		}
 		for i, line := range strings.Split(strings.TrimPrefix(string(data), "\ufeff"), "\n") {
 			if line = strings.TrimSpace(line); line != "" && !strings.HasPrefix(line, "#") {
 				add(line, fmt.Sprintf(" on %s line %d", name, i+1))

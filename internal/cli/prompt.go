@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/view/text"
 )
 
@@ -45,10 +46,16 @@ func (r *run) confirm(ctx context.Context, question, detail string) (yes, answer
 
 // readLine reads a line of standard input, without its ending.
 func (r *run) readLine(ctx context.Context) (line string, ok bool) {
-	return await(ctx, func() (string, bool) {
-		line, err := r.lines.ReadString('\n')
-		return strings.TrimRight(line, "\r\n"), err == nil || line != ""
+	line, ok = await(ctx, func() (string, bool) {
+		var line []byte
+		for {
+			part, more, err := r.lines.ReadLine()
+			if line = append(line, part...); !more || len(line) > int(limit.Source) {
+				return string(line), err == nil || len(line) > 0
+			}
+		}
 	})
+	return line, ok && r.check("Cannot read a line of standard input", limit.Source.Check(int64(len(line))))
 }
 
 // await gives up on a read when ctx is done. Nothing is read after that.

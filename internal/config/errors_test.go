@@ -183,3 +183,16 @@ func TestSizeLimits(t *testing.T) {
 	_, diags = NewParser().Load(t.Context(), Request{Dir: dir})
 	onlyProblem(t, diags, "big.tf: .*larger than the limit of 64 MiB")
 }
+
+func TestChainOfStaticValues(t *testing.T) {
+	chain := func(length int) files {
+		var locals strings.Builder
+		for i := 1; i < length; i++ {
+			fmt.Fprintf(&locals, "l%d = local.l%d\n", i, i+1)
+		}
+		return files{"m/main.tf": "", "main.tf": fmt.Sprintf("module \"m\" { source = local.l1 }\nlocals {\n%sl%d = \"./m\"\n}", &locals, length)}
+	}
+	chain(limit.Nesting).module(t)
+	_, diags := chain(limit.Nesting + 1).load(t)
+	onlyProblem(t, diags, "a chain of 1000 values")
+}

@@ -11,11 +11,10 @@ import (
 
 // Convert is convert.Convert, but linear for what a for expression gives: a long tuple or object
 // of like elements. cty compares the type of each element with that of every other.
+// It refuses to make a number that is past the limit.
 func Convert(v cty.Value, want cty.Type) (cty.Value, error) {
-	if want == cty.Number && v.Type() == cty.String {
-		if text, _ := v.Unmark(); present(text) && limit.HasHugeExponent(text.AsString()) {
-			return cty.NilVal, limit.ErrExponent
-		}
+	if limit.HugeNumber(v, want) {
+		return cty.NilVal, limit.ErrExponent
 	}
 	return convert.Convert(collect(v, want), want)
 }
@@ -33,7 +32,7 @@ func collect(v cty.Value, want cty.Type) cty.Value {
 	for i, element := range elements {
 		if target := want.ElementType(); !target.HasDynamicTypes() {
 			var err error
-			if elements[i], err = Convert(element, target); err != nil {
+			if elements[i], err = convert.Convert(collect(element, target), target); err != nil {
 				return v
 			}
 		}
@@ -64,6 +63,9 @@ func collecting(f function.Function) function.Function {
 			}
 			var err error
 			if converted[i], err = Convert(arg, param.Type); err != nil {
+				if arg.ContainsMarked() {
+					err = errSecret // it may quote a key
+				}
 				return cty.NilVal, function.NewArgError(i, err)
 			}
 		}

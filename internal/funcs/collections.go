@@ -5,9 +5,10 @@ import (
 	"fmt"
 
 	"github.com/zclconf/go-cty/cty"
-	"github.com/zclconf/go-cty/cty/convert"
 	"github.com/zclconf/go-cty/cty/function"
 	"github.com/zclconf/go-cty/cty/function/stdlib"
+
+	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 // searchBools makes anytrue, which one true decides, or alltrue, which one false does. Null counts as false.
@@ -38,7 +39,7 @@ func coalesceFunc() function.Function {
 		RefineResult: notNull,
 		Impl: func(args []cty.Value, want cty.Type) (cty.Value, error) {
 			for i, arg := range args {
-				v, err := convert.Convert(arg, want)
+				v, err := Convert(arg, want)
 				switch {
 				case err != nil:
 					return cty.NilVal, function.NewArgError(i, err)
@@ -141,7 +142,7 @@ func lookup(m, key cty.Value, fallback []cty.Value) (result cty.Value, found boo
 		return result, found, nil
 	}
 	if found {
-		if result, err = convert.Convert(result, t.ElementType()); err != nil {
+		if result, err = Convert(result, t.ElementType()); err != nil {
 			return cty.NilVal, false, function.NewArgErrorf(2, "the default value must have the same type as the map elements")
 		}
 	}
@@ -193,8 +194,10 @@ func sumFunc() function.Function {
 		}
 		var total cty.Value
 		for i, v := range args[0].AsValueSlice() {
-			number, err := convert.Convert(v, cty.Number)
-			if err != nil || number.IsNull() {
+			number, err := Convert(v, cty.Number)
+			if errors.Is(err, limit.ErrExponent) {
+				return cty.NilVal, function.NewArgError(0, err)
+			} else if err != nil || number.IsNull() {
 				return cty.NilVal, wrong
 			}
 			// Starting from zero would raise the precision, and so change the digits of the result.

@@ -1,6 +1,7 @@
 package funcs
 
 import (
+	"errors"
 	"reflect"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/function"
 
+	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/mark"
 )
 
@@ -22,6 +24,8 @@ func toFunc(want cty.Type) function.Function {
 			return cty.UnknownVal(result.Type()).WithMarks(marks).WithSameMarks(result), nil
 		case err == nil:
 			return result.WithMarks(marks), nil
+		case errors.Is(err, limit.ErrExponent):
+			return cty.NilVal, function.NewArgError(0, err)
 		case given.Type() == cty.String && present(given) && len(marks) == 0:
 			return cty.NilVal, function.NewArgErrorf(0, "cannot convert %q to %s", given.AsString(), want.FriendlyNameForConstraint())
 		}

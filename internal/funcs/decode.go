@@ -2,6 +2,9 @@ package funcs
 
 import (
 	"bytes"
+	"encoding/json"
+	"regexp"
+	"strings"
 
 	yaml "github.com/zclconf/go-cty-yaml"
 	"github.com/zclconf/go-cty/cty"
@@ -11,13 +14,25 @@ import (
 )
 
 const (
-	maxAliased   = 1_000_000 // values that the aliases of a YAML document may add
-	maxYAMLDepth = 10_000    // as encoding/json has it
+	maxAliased = 1_000_000 // values that the aliases of a YAML document may add
+	maxDepth   = 10_000    // as encoding/json has it
 )
 
+var errTooDeep = function.NewArgErrorf(0, "it nests deeper than the limit of %d levels", maxDepth)
+
 func checkJSON(args []cty.Value) error {
-	if present(args[0]) && limit.HasHugeExponent(args[0].AsString()) {
-		if _, found := limit.HugeExponentInJSON([]byte(args[0].AsString())); found {
+	if !present(args[0]) {
+		return nil
+	}
+	src := []byte(args[0].AsString())
+	// cty reads token by token, which has no limit, and overflows the stack.
+	if len(src) > maxDepth {
+		if err := json.Unmarshal(src, new(json.RawMessage)); err != nil && strings.HasSuffix(err.Error(), "exceeded max depth") {
+			return errTooDeep
+		}
+	}
+	if limit.HasHugeExponent(src) {
+		if _, found := limit.HugeExponentInJSON(src); found {
 			return function.NewArgError(0, limit.ErrExponent)
 		}
 	}
@@ -29,8 +44,11 @@ func checkYAML(args []cty.Value) error {
 		return nil
 	}
 	src := []byte(args[0].AsString())
-	if bracketDepth(src) > maxYAMLDepth { // the parser takes quadratic time over them
-		return function.NewArgErrorf(0, "its brackets nest deeper than the limit of %d", maxYAMLDepth)
+	if yamlDepth(src) > maxDepth { // the parser takes quadratic time over it
+		return errTooDeep
+	}
+	if hugeInYAML(src) {
+		return function.NewArgErrorf(0, "%s; if it is text, put it in quotes", limit.ErrExponent)
 	}
 	if bytes.Contains(src, []byte("*")) {
 		// In the document's type, an alias costs nothing until it is walked.
@@ -41,17 +59,38 @@ func checkYAML(args []cty.Value) error {
 	return nil
 }
 
-// bracketDepth counts the brackets in strings too.
-func bracketDepth(src []byte) (deepest int) {
-	depth := 0
-	for _, c := range src {
-		switch c {
-		case '[', '{':
-			depth++
-			deepest = max(deepest, depth)
-		case ']', '}':
-			depth = max(depth-1, 0)
+// hugeInYAML reports whether the document has a number past the limit. Only the parser knows what is
+// a number, and it writes a key out as it reads it. So it is given .nan in the place of each
+// candidate, which it refuses as a number and takes as text.
+func hugeInYAML(src []byte) bool {
+	if !limit.HasHugeExponent(src) {
+		return false
+	}
+	probe := regexp.MustCompile(`[-+]?[0-9.]+([eEpP][-+]?[0-9]+)?`).ReplaceAllFunc(src, func(candidate []byte) []byte {
+		if limit.HasHugeExponent(candidate) {
+			return []byte(".nan")
 		}
+		return candidate
+	})
+	_, err := yaml.Standard.ImpliedType(probe)
+	return err != nil && strings.Contains(strings.ToLower(err.Error()), "nan")
+}
+
+// yamlDepth counts brackets, those in strings too, and the marks in a row that each open a level, as in "- - a".
+func yamlDepth(src []byte) (deepest int) {
+	brackets, marks := 0, 0
+	for i, c := range src {
+		switch {
+		case c == '[' || c == '{':
+			brackets++
+		case c == ']' || c == '}':
+			brackets = max(brackets-1, 0)
+		case c == ' ' && i > 0 && (src[i-1] == '-' || src[i-1] == '?'):
+			marks++
+		case c != ' ' && c != '-' && c != '?':
+			marks = 0
+		}
+		deepest = max(deepest, brackets+marks)
 	}
 	return deepest
 }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/function"
+
+	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 type body = func(args []cty.Value) (cty.Value, error)
@@ -98,9 +100,15 @@ func discreetly(group table) table {
 var errSecret = errors.New("the reason is not shown, because it could reveal a sensitive or ephemeral argument")
 
 // discreet keeps secrets out of the errors of f. Parsers quote their input in too many ways to
-// filter, so the whole reason is withheld. It also turns a library's panic into a plain error.
+// filter, so the whole reason is withheld. It also turns a library's panic into a plain error, and
+// refuses a number past the limit, which HCL may have made from a string.
 func discreet(f function.Function) function.Function {
 	return around(f, raw, func(args []cty.Value) (cty.Value, error) {
+		for i, arg := range args {
+			if limit.HugeNumber(arg, cty.DynamicPseudoType) {
+				return cty.NilVal, function.NewArgError(i, limit.ErrExponent)
+			}
+		}
 		result, err := f.Call(args)
 		if err == nil {
 			return result, nil

@@ -14,6 +14,8 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/function"
 
+	"github.com/terrace-iac/terrace/internal/diag"
+	"github.com/terrace-iac/terrace/internal/environ"
 	"github.com/terrace-iac/terrace/internal/limit"
 )
 
@@ -22,7 +24,7 @@ type folder struct{ dir, home string }
 
 func (f folder) functions() table {
 	group := table{
-		"abspath":    fromString("path", func(path string) (string, error) { return filepath.ToSlash(f.absolute(path)), nil }),
+		"abspath":    fromString("path", func(path string) (string, error) { return filepath.ToSlash(environ.Resolve(f.dir, path)), nil }),
 		"file":       fromString("path", f.text),
 		"filebase64": fromString("path", func(path string) (string, error) { return f.read(path, readBase64) }),
 		"fileexists": define(cty.Bool, f.exists, str("path")),
@@ -33,13 +35,6 @@ func (f folder) functions() table {
 		group["file"+d.name] = fromString("path", func(path string) (string, error) { return f.read(path, d.of) })
 	}
 	return group
-}
-
-func (f folder) absolute(path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(f.dir, path)
 }
 
 // expand replaces a leading ~ with the home directory.
@@ -91,10 +86,7 @@ func (f folder) read(path string, consume func(io.Reader) (string, error)) (stri
 
 // readError names the file as the configuration does.
 func readError(path string, err error) error {
-	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		err = failure.Err
-	}
-	return fmt.Errorf("cannot read %q: %w", path, err)
+	return fmt.Errorf("cannot read %q: %w", path, diag.WithoutPath(err))
 }
 
 func (f folder) text(path string) (string, error) {

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/environ"
 	"github.com/terrace-iac/terrace/internal/funcs"
+	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/testing/lab"
 )
 
@@ -88,19 +90,25 @@ func TestTypeIsOnlyForTheConsole(t *testing.T) {
 func TestErrors(t *testing.T) {
 	o := planning()
 	for expr, want := range map[string]string{
-		`indent(1e12, "a\nb")`:                                       "limit of 256 MiB",
-		`format("%99999999999s", "a")`:                               "at most 1000000",
-		`formatlist("%.99999999999f", [1])`:                          "at most 1000000",
-		`setproduct(range(1000), range(1000), range(1000))`:          "the limit is 1000000",
-		`replace(format("%99999s", ""), " ", format("%99999s", ""))`: "limit of 256 MiB",
-		`templatefile("loop.tftpl", {})`:                             "more than 1024 levels deep",
-		`templatefile("hi.tftpl", { b = s })`:                        `does not contain key "a", referenced at hi.tftpl:1,6`,
-		`templatestring("$${tonumber(a)}", { a = s })`:               "<template>:1,",
-		`jsondecode(e)`:                                              "not shown",
-		`regex("(${s}", "")`:                                         "not shown",
-		`file("none")`:                                               `no file exists at "none"`,
-		`file("~/a")`:                                                "HOME is not set",
-		`log(-1, 10)`:                                                "no result",
+		`indent(1e12, "a\nb")`:                                         "limit of 256 MiB",
+		`format("%99999999999s", "a")`:                                 "at most 1000000",
+		`formatlist("%.99999999999f", [1])`:                            "at most 1000000",
+		`setproduct(range(1000), range(1000), range(1000))`:            "the limit is 1000000",
+		`replace(format("%99999s", ""), " ", format("%99999s", ""))`:   "limit of 256 MiB",
+		`replace(format("%99999s", ""), "/ /", format("%99999s", ""))`: "limit of 256 MiB",
+		`range(2000)`: "1024",
+		`jsondecode(replace(format("%10001s", ""), " ", "["))`:  "limit of 10000",
+		`yamldecode(replace(format("%10001s", ""), " ", "- "))`: "limit of 10000",
+		`yamldecode(replace(format("%10001s", ""), " ", "["))`:  "limit of 10000",
+		`transpose(sensitive({ key = 1 }))`:                     "not shown",
+		`templatefile("loop.tftpl", {})`:                        "more than 1024 levels deep",
+		`templatefile("hi.tftpl", { b = s })`:                   `does not contain key "a", referenced at hi.tftpl:1,6`,
+		`templatestring("$${tonumber(a)}", { a = s })`:          "<template>:1,",
+		`jsondecode(e)`:      "not shown",
+		`regex("(${s}", "")`: "not shown",
+		`file("none")`:       `no file exists at "none"`,
+		`file("~/a")`:        "HOME is not set",
+		`log(-1, 10)`:        "no result",
 	} {
 		if _, diags := evaluate(t, o, expr); !strings.Contains(diags.Error(), want) || len(diags.Error()) > 400 {
 			t.Errorf("%s: got %v, want %q", expr, diags, want)
@@ -116,6 +124,41 @@ func TestKinds(t *testing.T) {
 	} {
 		if got := [2]bool{funcs.Impure(name), funcs.ReadsFiles(name)}; got != want {
 			t.Errorf("%s: impure and reads files = %v", name, got)
+		}
+	}
+}
+
+func TestHugeNumbers(t *testing.T) {
+	const long = `replace(format("%10001s", ""), " ", "7")`
+	for _, expr := range []string{
+		`yamldecode("a: [1e99999999]")`, `yamldecode("-1.5E-99999999: key")`, `yamldecode("!!float 1e99999999")`, `yamldecode(` + long + `)`,
+		`abs("1e99999999")`, `ceil("1e-99999999")`, `max(1, "1e99999999")`, `pow("1e99999999", 1)`, `cidrhost("::/0", "1e99999999")`,
+		`sum([1, "1e99999999"])`, `tonumber("1e99999999")`, `tonumber(` + long + `)`, `parseint(` + long + `, 16)`,
+		`format("%s%%%d", "a", "1e99999999")`, `formatlist("%[2]f", 1, ["1e99999999"])`,
+		`convert({ a = [["1e99999999"]] }, object({ a = set(tuple([number])) }))`, `convert({}, object({ a = optional(number, "1e99999999") }))`,
+	} {
+		if _, diags := evaluate(t, planning(), expr); !strings.Contains(diags.Error(), "at most 4 digits") {
+			t.Errorf("%s: got %v", expr, diags)
+		}
+	}
+	// A short commit id can read as such a number.
+	for _, expr := range []string{
+		`yamldecode("a: '12e34567' # 1e99999").a`, `trimprefix(yamldecode("at 12e34567"), "at ")`, `format("%s%.0d", "12e34567", 0)`,
+		`convert({ a = "12e34567", b = "1" }, object({ a = string, b = number })).a`,
+	} {
+		expectString(t, planning(), "substr("+expr+", 0, 8)", "12e34567")
+	}
+}
+
+func TestReadingIsLimited(t *testing.T) {
+	o := funcs.Options{Dir: t.TempDir()}
+	big := must(os.Create(filepath.Join(o.Dir, "big")))
+	if err := errors.Join(big.Truncate(int64(limit.Result)+1), big.Close()); err != nil {
+		t.Fatal(err)
+	}
+	for _, expr := range []string{`file("big")`, `filebase64("big")`, `templatefile("big", {})`} {
+		if _, diags := evaluate(t, o, expr); !strings.Contains(diags.Error(), "limit of 256 MiB") {
+			t.Errorf("%s: got %v", expr, diags)
 		}
 	}
 }

@@ -1,8 +1,10 @@
 package funcs
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -51,19 +53,40 @@ func checkIndent(args []cty.Value) error {
 	return nil
 }
 
-var verbSizes = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`%%|%[-+# 0]*(\d*)(?:\.(\d*))?`) })
+// formatVerb finds a verb's width, precision, argument number and letter.
+var formatVerb = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`%%|%[-+# 0]*(\d*)(?:\.(\d*))?(?:\[(\d+)\])?(.?)`)
+})
 
-func checkWidths(args []cty.Value) error {
-	if !present(args[0]) || !strings.ContainsAny(args[0].AsString(), "123456789") {
+func checkFormat(args []cty.Value) error {
+	huge := func(v cty.Value) bool {
+		return limit.HugeNumber(v, cty.Number) || limit.HugeNumber(v, cty.List(cty.Number))
+	}
+	if !present(args[0]) || !strings.ContainsAny(args[0].AsString(), "123456789") && !slices.ContainsFunc(args[1:], huge) {
 		return nil
 	}
-	for _, verb := range verbSizes().FindAllStringSubmatch(args[0].AsString(), -1) {
-		for _, digits := range verb[1:] {
+	at := 0
+	for _, verb := range formatVerb().FindAllStringSubmatch(args[0].AsString(), -1) {
+		if verb[0] == "%%" {
+			continue
+		}
+		for _, digits := range verb[1:3] {
 			// Atoi gives 0 for no digits, and the largest int for too many.
 			if size, _ := strconv.Atoi(digits); size > maxWidth {
 				return function.NewArgErrorf(0, "a width or precision may be at most %d", maxWidth)
 			}
 		}
+		given, _ := strconv.Atoi(verb[3])
+		if at = cmp.Or(given, at+1); 0 < at && at < len(args) && strings.ContainsAny(verb[4], "bdoxXeEfgG") && huge(args[at]) {
+			return function.NewArgError(at, limit.ErrExponent)
+		}
+	}
+	return nil
+}
+
+func checkParseInt(args []cty.Value) error {
+	if present(args[0]) && args[0].Type() == cty.String && len(args[0].AsString()) > limit.Digits {
+		return function.NewArgError(0, limit.ErrExponent)
 	}
 	return nil
 }

@@ -68,8 +68,8 @@ func matchKeysFunc() function.Function {
 		},
 		RefineResult: notNull,
 		Impl: func(args []cty.Value, want cty.Type) (cty.Value, error) {
-			keys, keysErr := convert.Convert(args[1], keyType(args))
-			search, searchErr := convert.Convert(args[2], keyType(args))
+			keys, keysErr := Convert(args[1], keyType(args))
+			search, searchErr := Convert(args[2], keyType(args))
 			if err := errors.Join(keysErr, searchErr); err != nil {
 				return cty.NilVal, err
 			}

@@ -56,6 +56,10 @@ func replace(args []cty.Value) (cty.Value, error) {
 	if err != nil {
 		return cty.NilVal, function.NewArgError(1, err)
 	}
+	// The matches are counted only if a match at every byte would be too much.
+	if most := int(limit.Result) / max(len(with), 1); len(s) > most && len(pattern.FindAllStringIndex(s, most+1)) > most {
+		return cty.NilVal, errTooLong
+	}
 	return cty.StringVal(pattern.ReplaceAllString(s, with)), nil
 }
 

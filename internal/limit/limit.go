@@ -4,9 +4,11 @@ package limit
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 )
 
 // Size is the most bytes that something may have.
@@ -34,23 +36,32 @@ func (s Size) Check(size int64) error {
 
 // ReadAll is io.ReadAll within the limit. A file that is too large is refused unread.
 func (s Size) ReadAll(r io.Reader) ([]byte, error) {
-	var data bytes.Buffer
+	// One buffer that doubles would take three times the limit to refuse an endless stream.
+	const partSize = 16 << 20
+	part, room := new(bytes.Buffer), int64(partSize)
 	if file, ok := r.(*os.File); ok {
 		if info, err := file.Stat(); err == nil {
 			if err := s.Check(info.Size()); err != nil {
 				return nil, err
 			}
-			data.Grow(int(info.Size()) + bytes.MinRead)
+			part.Grow(int(info.Size()) + bytes.MinRead)
+			room += info.Size()
 		}
 	}
-	size, err := data.ReadFrom(io.LimitReader(r, int64(s)+1))
-	if err == nil {
-		err = s.Check(size)
+	var parts [][]byte
+	for size := int64(0); ; part, room = bytes.NewBuffer(make([]byte, 0, partSize+bytes.MinRead)), partSize {
+		n, err := part.ReadFrom(io.LimitReader(r, room))
+		size += n
+		switch err = cmp.Or(err, s.Check(size)); {
+		case err != nil:
+			return nil, err
+		case n < room && parts == nil:
+			return part.Bytes(), nil
+		case n < room:
+			return slices.Concat(append(parts, part.Bytes())...), nil
+		}
+		parts = append(parts, part.Bytes())
 	}
-	if err != nil {
-		return nil, err
-	}
-	return data.Bytes(), nil
 }
 
 // ReadFile is os.ReadFile within the limit. It also reads pipes, which is how a shell passes <(command).

@@ -65,7 +65,7 @@ func tooDeep(at hcl.Range) hcl.Diagnostics {
 
 func outOfRange(at hcl.Range) hcl.Diagnostics {
 	return diag.Error(at, "Number out of range",
-		fmt.Sprintf("An exponent may have at most %d digits. If this is text, put it in quotes.", maxExponentDigits))
+		fmt.Sprintf("An exponent may have at most %d digits, and a number %d. If this is text, put it in quotes.", maxExponentDigits, Digits))
 }
 
 // plainlyShallow spares ordinary files a scan that costs as much as parsing. Brackets in strings can

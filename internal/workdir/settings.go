@@ -5,11 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"os"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
@@ -17,6 +15,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/backend/all"
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/diag"
+	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/schema"
 )
 
@@ -130,7 +129,7 @@ func (w *Workdir) overrides(root *config.Loaded, b *schema.Block, options []stri
 		case nested(b, name) == nil && (a == nil || a.Type.IsPrimitiveType()):
 			settings[name] = cty.StringVal(text)
 		default:
-			expr, problems := hclsyntax.ParseExpression([]byte(text), "-backend-config", hcl.InitialPos)
+			expr, problems := config.ParseExpression([]byte(text), "-backend-config")
 			if !problems.HasErrors() {
 				settings[name], problems = expr.Value(nil)
 			}
@@ -145,7 +144,7 @@ func (w *Workdir) overrides(root *config.Loaded, b *schema.Block, options []stri
 
 // overrideFile does not add the file to the sources: it often holds credentials.
 func (w *Workdir) overrideFile(root *config.Loaded, name string, settings map[string]cty.Value) hcl.Diagnostics {
-	src, err := os.ReadFile(w.Path(name))
+	src, err := limit.Source.ReadFile(w.Path(name))
 	if err != nil {
 		return diag.Error(hcl.Range{}, "Cannot read a -backend-config file", fmt.Sprintf("%s. The option takes a file, or NAME=VALUE.", err))
 	}
