@@ -61,3 +61,15 @@ func TestMeasureChecksWhatAPeerDid(t *testing.T) {
 		}
 	}
 }
+
+func TestTourTimesEachCommandWhereItSays(t *testing.T) {
+	b := bench{lab: lab.Need(t), scratch: t.TempDir(), runs: 2}
+	p := project{files: map[string]string{"inner/main.tf": `resource "terraform_data" "a" {}`}}
+	_, times, err := b.timeStop(t.Context(), tour{commands: []string{"version", "inner: plan"}}, p, []string{"tofu"})
+	if err != nil || len(times[0]) != 2 || len(times[1]) != 2 {
+		t.Errorf("timed %v, %v", times, err)
+	}
+	if _, _, err := b.timeStop(t.Context(), tour{commands: []string{"plan"}}, p, []string{"tofu"}); err == nil {
+		t.Error("a command that failed was timed")
+	}
+}

@@ -116,7 +116,16 @@ var (
 	byOutput      = reading{`module.first.all[each.key].id`, "module \"first\" { source = \"./first\" }\n"}
 )
 
-// wide is two blocks, each with half of the objects.
+// wideOverSet has the usual for_each over a set. The peers list that set again for each instance,
+// so it takes them longer than one over a map.
+func wideOverSet(objects int) project {
+	p := wide(byIndex)(objects)
+	p.files["main.tf"] = strings.ReplaceAll(p.files["main.tf"], "for_each = local.keys", "for_each = local.names") +
+		"locals {\n  names = toset(keys(local.keys))\n}\n"
+	return p
+}
+
+// wide is two blocks over a map, each with half of the objects.
 func wide(r reading) func(int) project {
 	return func(objects int) project {
 		n := max(objects/2, 1)
@@ -144,6 +153,28 @@ func chain(instances int) project {
   triggers = { last = count.index == 0 ? "start" : null_resource.link[count.index - 1].id }
 }
 `, instances))
+}
+
+// documents is objects that each render the same file of 1,000 rows, a third of them as JSON.
+func documents(objects int) project {
+	n := max(objects/3, 1)
+	p := root(3*n, fmt.Sprintf(`resource "local_file" "hosts" {
+  count    = %d
+  filename = "out/${count.index}.txt"
+  content  = templatefile("hosts.tftpl", { zone = count.index, rows = yamldecode(file("rows.yaml")) })
+}
+resource "terraform_data" "inventory" {
+  count = %d
+  input = jsonencode({ zone = count.index, rows = yamldecode(file("rows.yaml")) })
+}
+`, 2*n, n))
+	p.files["hosts.tftpl"] = "%{ for row in rows ~}\n${zone} ${upper(row.name)} ${cidrhost(\"10.0.0.0/8\", row.number)}\n%{ endfor ~}\n"
+	var rows strings.Builder
+	for i := range 1000 {
+		fmt.Fprintf(&rows, "- name: host-%d.example.test\n  number: %[1]d\n", i)
+	}
+	p.files["rows.yaml"] = rows.String()
+	return p
 }
 
 // staged is three layers, each keyed by values that the one before gets only in apply.

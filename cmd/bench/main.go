@@ -3,13 +3,14 @@
 // Each tool gets its own initialised copy of a workload, applies it, then plans it with refresh and
 // nothing to change. A result counts only if the state holds the expected number of objects and the
 // plan is clean. Memory is measured in a run of its own, so that sampling does not disturb the timing.
-// The fleet workload times modules list and modules upgrade instead; see fleet.go.
+// The fleet workload times modules list and modules upgrade instead; see fleet.go. Tours time the
+// other commands and interfaces; see tours.go.
 // It needs Linux and the lab: run lab/setup services first.
 //
 //	go run ./cmd/bench                                  everything, which is slow on the peers
 //	go run ./cmd/bench -workloads small,wide -runs 5
 //	go run ./cmd/bench -workloads 'growth-*'
-//	go run ./cmd/bench -commands 5000
+//	go run ./cmd/bench -tours root,stack,state
 //	go run ./cmd/bench -workloads modules -generate /tmp/modules
 package main
 
@@ -35,11 +36,10 @@ const terrace = "terrace"
 var allTools = []string{terrace, "tofu", "terraform"}
 
 type options struct {
-	workloads, tools  string
-	terrace, generate string
-	runs, size        int
-	memory, list      bool
-	commands          int
+	workloads, tours, tools string
+	terrace, generate       string
+	runs, size              int
+	memory, list, folios    bool
 }
 
 func main() {
@@ -52,7 +52,8 @@ func main() {
 	flag.IntVar(&o.size, "size", 0, "use this size in place of each workload's own, in the unit that -list shows")
 	flag.BoolVar(&o.memory, "memory", true, "measure peak memory, in one more run")
 	flag.BoolVar(&o.list, "list", false, "list the workloads")
-	flag.IntVar(&o.commands, "commands", 0, "in place of the workloads, time the commands that do not plan, on a state of this many `objects`")
+	flag.BoolVar(&o.folios, "large-folios", false, "cache the executables in large folios, which raises every tool's memory; see recache")
+	flag.StringVar(&o.tours, "tours", "", "in place of the workloads, time each command of these tours: root, stack, state")
 	flag.Parse()
 	if err := run(o); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -123,11 +124,11 @@ func compare(ctx context.Context, o options, chosen []workload) error {
 			return err
 		}
 	}
-	if o.commands > 0 {
-		if b.terrace == "" || len(tools) < 2 {
-			return errors.New("-commands needs terrace and a peer in -tools")
-		}
-		return b.timeCommands(ctx, os.Stdout, tools, o.commands)
+	if err := b.recachePrograms(o.folios); err != nil {
+		return err
+	}
+	if o.tours != "" {
+		return b.takeTours(ctx, strings.Split(o.tours, ","), tools)
 	}
 	var results []result
 	var failures []error

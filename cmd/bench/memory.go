@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/terrace-iac/terrace/internal/addr"
 )
 
 // watchMemory samples the proportional set size of a process and its descendants.
@@ -48,4 +50,23 @@ func treeKilobytes(pid string) int {
 		}
 	}
 	return total
+}
+
+// recachePrograms puts the executables of every tool and provider in the page cache in the same way.
+func (b bench) recachePrograms(largeFolios bool) error {
+	programs := []string{b.lab.Tool("tofu"), b.lab.Tool("terraform"), b.lab.Tool("terragrunt")}
+	if b.terrace != "" {
+		programs = append(programs, b.terrace)
+	}
+	for _, name := range []string{"aws", "local", "null", "random"} {
+		// Each registry's folder links to the same file.
+		found, _ := filepath.Glob(filepath.Join(b.lab.Home, "mirror", addr.OpenTofuHost, "hashicorp", name, "*", "*", "terraform-provider-*"))
+		programs = append(programs, found...)
+	}
+	for _, program := range programs {
+		if err := recache(program, largeFolios); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -20,8 +20,11 @@ const growthGoal = 12
 var workloads = []workload{
 	{"small", small, 24, "blocks", 4, 1},
 	{"modules", modules, 400, "module calls", 4, 2},
-	{"wide", wide(byIndex), 1000, "objects", 8, 2},
-	{"wide-3000", wide(byIndex), 3000, "objects", 20, 2},
+	{"wide", wideOverSet, 1000, "objects", 8, 2},
+	{"wide-3000", wideOverSet, 3000, "objects", 20, 2},
+	{"wide-map", wide(byIndex), 1000, "objects", 4, 2},
+	{"wide-map-3000", wide(byIndex), 3000, "objects", 4, 2},
+	{"documents", documents, 60, "objects", 4, 1},
 	{"aws", aws, 20, "objects", 4, 2},
 	{"estate", estate, 80, "units", 10, 2},
 	{"aws-estate", awsEstate, 10, "units", 10, 2},

@@ -9,12 +9,9 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/addr"
-	"github.com/terrace-iac/terrace/internal/provider/wire"
 )
 
 // The methods in this file are terraform_data, the built-in provider's one managed resource.
-
-func dataObjectType() cty.Type { return builtinSchema().Resource(addr.Managed, dataType).Type() }
 
 func newDataObject(id, triggers cty.Value) Object {
 	none := cty.NullVal(cty.DynamicPseudoType)
@@ -28,9 +25,9 @@ func (*builtin) Upgrade(_ context.Context, typ string, stored Stored) (Object, h
 	if diags := checkVersion(addr.Builtin, "schema", stored.Version, 0); diags != nil {
 		return Object{}, diags
 	}
-	v, err := decodeValue(&wire.DynamicValue{Json: withoutStrays(stored.JSON, dataObjectType())}, dataObjectType())
+	v, err := builtinSchema().Resource(addr.Managed, dataType).DecodeJSON(stored.JSON)
 	if err != nil {
-		return Object{}, failure("Invalid object in the state", "This is not a %s: %s.", typ, located(err))
+		return Object{}, failure("Invalid object in the state", "This is not a %s: %s.", typ, err)
 	}
 	if v.IsNull() {
 		return Object{}, failure("Invalid object in the state", "This %s has no attributes.", typ)

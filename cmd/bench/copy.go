@@ -1,0 +1,126 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// workingCopy is one tool's copy of a project, with a home folder, and so caches, of its own.
+type workingCopy struct {
+	program, dir, log string
+	env, targets      []string
+	roots             bool // dir holds a folder for each
+}
+
+// withCopy gives use a new copy of the project, and a new moto if it needs one.
+func (b bench) withCopy(ctx context.Context, tool string, p project, use func(workingCopy) error) error {
+	dir, err := os.MkdirTemp(b.scratch, "")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	c, err := b.newCopy(tool, p, dir)
+	if err != nil {
+		return err
+	}
+	if p.moto {
+		server := filepath.Join(dir, "moto")
+		facts, err := b.lab.Start("moto", server, "SERVE_S=7200")
+		if err != nil {
+			return err
+		}
+		defer b.lab.Stop(server) //nolint:errcheck // it also ends once its folder is gone
+		c.env = append(c.env, "AWS_ENDPOINT_URL="+facts["address"])
+		if err := warmMoto(ctx, facts["address"]); err != nil {
+			return err
+		}
+	}
+	return use(c)
+}
+
+func (b bench) newCopy(tool string, p project, dir string) (workingCopy, error) {
+	home, work := filepath.Join(dir, "home"), filepath.Join(dir, "work")
+	c := workingCopy{program: b.terrace, dir: work, log: filepath.Join(dir, "log"), roots: p.units || p.fleet}
+	c.env = append(b.lab.Env(), "HOME="+home, "TG_PARALLELISM=4")
+	if c.roots {
+		c.dir = filepath.Join(work, "live")
+	}
+	if tool != terrace {
+		c.program, c.targets = b.lab.Tool(tool), p.targets
+		if p.units {
+			// Parallel inits race in Terragrunt's provider cache, and a mirror has no need of it.
+			c.env = append(c.env, "TG_TF_PATH="+c.program, "TG_NO_AUTO_PROVIDER_CACHE_DIR=true")
+			c.program = b.lab.Tool("terragrunt")
+		}
+	}
+	if err := os.Mkdir(home, 0o755); err != nil {
+		return c, err
+	}
+	return c, p.write(work)
+}
+
+// run times one command. Its output goes to a file, so that this process has nothing to do meanwhile.
+func (c workingCopy) run(ctx context.Context, sample bool, args ...string) (cost, error) {
+	log, err := os.Create(c.log)
+	if err != nil {
+		return cost{}, err
+	}
+	defer log.Close()
+	cmd := exec.CommandContext(ctx, c.program, args...)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = c.dir, c.env, log, log
+	// A killed peer would leave its providers running.
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+
+	start := time.Now()
+	if err := cmd.Start(); err != nil {
+		return cost{}, err
+	}
+	peak := func() float64 { return 0 }
+	if sample {
+		peak = watchMemory(cmd.Process.Pid)
+	}
+	err = cmd.Wait()
+	spent := cost{seconds: time.Since(start).Seconds(), megabytes: peak()}
+	if err != nil {
+		output, _ := os.ReadFile(c.log)
+		return cost{}, fmt.Errorf("%s: %w\n%s", strings.Join(args, " "), err, output[max(len(output)-2000, 0):])
+	}
+	return spent, nil
+}
+
+func (c workingCopy) checkObjects(want int) error {
+	pattern := "terraform.tfstate"
+	if c.roots {
+		pattern = filepath.Join("*", pattern)
+	}
+	files, err := filepath.Glob(filepath.Join(c.dir, pattern))
+	if err != nil {
+		return err
+	}
+	got := 0
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			return err
+		}
+		var state struct {
+			Resources []struct{ Instances []struct{} }
+		}
+		if err := json.Unmarshal(text, &state); err != nil {
+			return fmt.Errorf("%s: %w", file, err)
+		}
+		for _, resource := range state.Resources {
+			got += len(resource.Instances)
+		}
+	}
+	if got != want {
+		return fmt.Errorf("apply left %d objects in state, not %d", got, want)
+	}
+	return nil
+}
