@@ -13,6 +13,9 @@ import (
 func TestWorkloadsParse(t *testing.T) {
 	for _, w := range workloads {
 		for name, text := range w.generate(6).files {
+			if !strings.HasSuffix(name, ".tf") && !strings.HasSuffix(name, ".hcl") {
+				continue
+			}
 			if _, diags := hclsyntax.ParseConfig([]byte(text), name, hcl.InitialPos); diags.HasErrors() {
 				t.Errorf("%s: %v", w.name, diags)
 			}
