@@ -63,9 +63,10 @@ func (c *client) Validate(ctx context.Context, mode addr.Mode, typ string, confi
 
 func (c *client) Read(ctx context.Context, typ string, current Object, meta cty.Value) (Answer, hcl.Diagnostics) {
 	x := c.about(addr.Managed, typ)
+	x.echo = current.echo
 	var got wire.ReadResource_Response
 	x.send(ctx, readResource, &wire.ReadResource_Request{
-		TypeName: typ, CurrentState: x.value(current.Value), CurrentIdentity: x.identity(current.Identity),
+		TypeName: typ, CurrentState: x.state(current.Value), CurrentIdentity: x.identity(current.Identity),
 		Private: current.Private, ProviderMeta: x.meta(meta), ClientCapabilities: capabilities,
 	}, &got)
 	answer := Answer{Object: x.object(got.NewState, got.NewIdentity, got.Private), Deferred: deferral(got.Deferred)}
@@ -77,10 +78,11 @@ func (c *client) Plan(ctx context.Context, r Change) (Answer, hcl.Diagnostics) {
 		return Answer{Object: r.Next}, nil
 	}
 	x := c.about(addr.Managed, r.Type)
+	x.echo = r.Next.echo
 	var got wire.PlanResourceChange_Response
 	x.send(ctx, planChange, &wire.PlanResourceChange_Request{
-		TypeName: r.Type, PriorState: x.value(r.Prior), Config: x.value(r.Config), ProviderMeta: x.meta(r.Meta),
-		ProposedNewState: x.value(r.Next.Value), PriorIdentity: x.identity(r.Next.Identity), PriorPrivate: r.Next.Private,
+		TypeName: r.Type, PriorState: x.state(r.Prior), Config: x.value(r.Config), ProviderMeta: x.meta(r.Meta),
+		ProposedNewState: x.state(r.Next.Value), PriorIdentity: x.identity(r.Next.Identity), PriorPrivate: r.Next.Private,
 		ClientCapabilities: capabilities,
 	}, &got)
 	answer := Answer{

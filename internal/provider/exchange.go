@@ -22,6 +22,7 @@ import (
 type exchange struct {
 	client   *client
 	resource *schema.Resource // what is being talked about
+	echo     echo
 	diags    hcl.Diagnostics
 }
 
@@ -134,7 +135,8 @@ func (x *exchange) decode(encoded *wire.DynamicValue, b *schema.Block) cty.Value
 }
 
 func (x *exchange) object(value *wire.DynamicValue, identity *wire.ResourceIdentityData, private []byte) Object {
-	o := Object{Value: x.decode(value, x.resource.Block), Private: private}
+	o := Object{Value: x.answered(value), Private: private}
+	o.echo = x.echo
 	if x.resource.Identity != nil && identity != nil {
 		o.Identity = x.decode(identity.IdentityData, x.resource.Identity)
 	}

@@ -60,6 +60,8 @@ type Object struct {
 	Value    cty.Value // null if there is no object
 	Identity cty.Value // cty.NilVal or null if it has none
 	Private  []byte
+
+	echo echo
 }
 
 // Stored is an object as the state holds it.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -155,5 +157,24 @@ func TestLastWordsAreTheStartOfThePanic(t *testing.T) {
 	}
 	if got, want := o.lastWords(), "panic: oops"+strings.Repeat("\nframe", panicLines-1); got != want {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestAnswerPastTheLimitIsRefused(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/grpc")
+		_, _ = w.Write([]byte{0, 0x80, 0, 0, 0}) // the head of a message of 2 GiB
+	}))
+	server.Config.Protocols = new(http.Protocols)
+	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Start()
+	defer server.Close()
+	p, err := Attach(Endpoint{Protocol: 6, Network: "tcp", Address: server.Listener.Addr().String()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer p.Close()
+	if err := p.Call(t.Context(), "/any/Method", new(emptypb.Empty), nil); err == nil || !strings.Contains(err.Error(), "larger than max (2147483648 vs. 2147483647)") {
+		t.Errorf("got %v", err)
 	}
 }

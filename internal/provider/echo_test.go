@@ -1,0 +1,38 @@
+package provider
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/terrace-iac/terrace/internal/provider/wire"
+	"github.com/terrace-iac/terrace/internal/schema"
+)
+
+func TestEchoNeverStandsForAnotherValue(t *testing.T) {
+	shape := &schema.Block{Attributes: map[string]*schema.Attribute{"a": {Type: cty.String, Optional: true}}}
+	x := &exchange{resource: &schema.Resource{Block: shape}}
+	packed := func(s string) *wire.DynamicValue {
+		return &wire.DynamicValue{Msgpack: append([]byte{0x81, 0xa1, 'a', 0xa0 + byte(len(s))}, s...)}
+	}
+	object := func(s string) cty.Value { return cty.ObjectVal(values{"a": text(s)}) }
+	expectSent := func(v cty.Value, want string) {
+		t.Helper()
+		if got := x.state(v).Msgpack; !bytes.Equal(got, packed(want).Msgpack) {
+			t.Errorf("sent %q, want %q", got, want)
+		}
+	}
+
+	// The configuration's text is normalised, so the prior state's must be, or they would differ.
+	decomposed := x.answered(packed("e\u0301"))
+	expectSent(decomposed, "\u00e9")
+	expectSent(object("other"), "other")
+	expectSent(decomposed, "\u00e9")
+	expectValue(t, x.answered(packed("e\u0301")), object("\u00e9"))
+
+	expectValue(t, x.answered(packed("drifted")), object("drifted"))
+	expectSent(object("drifted"), "drifted")
+	expectValue(t, x.answered(nil), cty.NullVal(shape.Type()))
+	expectValue(t, x.answered(packed("drifted")), object("drifted"))
+}
