@@ -7,9 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 // DefaultWorkspace always exists.
@@ -29,6 +32,31 @@ type Store interface {
 	Lock(ctx context.Context, info LockInfo) (id string, err error)
 	// Unlock removes the lock with that ID, whoever took it, and fails if there is none or another.
 	Unlock(ctx context.Context, id string) error
+}
+
+// Piecemeal is a Store that writes in several steps. If it stops between them, Read gives what Torn recognises.
+type Piecemeal interface {
+	// MayTear reports whether that goes for writing or replacing a state of this size.
+	MayTear(size int) bool
+}
+
+// TornMark is the first byte of a state whose write is unfinished. No tool then takes a mix of old and new for a state.
+const TornMark = '!'
+
+// Torn reports whether data could be what an unfinished write left: the mark, or the zeros of lost blocks.
+func Torn(data []byte) bool {
+	return len(data) > 0 && (data[0] == TornMark || data[0] == 0 || data[len(data)-1] == 0)
+}
+
+// ReadBody reads a server's answer within the limit on states, and closes it. One whose size is given as larger is refused unread.
+func ReadBody(body io.ReadCloser, size *int64) ([]byte, error) {
+	defer body.Close()
+	if size != nil {
+		if err := limit.State.Check(*size); err != nil {
+			return nil, err
+		}
+	}
+	return limit.State.ReadAll(body)
 }
 
 // Backend is the workspaces of one configuration.

@@ -58,13 +58,8 @@ func (f *File) Write(_ context.Context, data []byte) error {
 	return errors.Join(rewrite(file, data), file.Close())
 }
 
-// tornMark is the first byte of a file while it is rewritten. No tool then takes a mix of old and new for a state.
-const tornMark = '!'
-
-// Torn reports whether data could be what an unfinished write left: the mark, or the zeros of lost blocks.
-func Torn(data []byte) bool {
-	return len(data) > 0 && (data[0] == tornMark || data[0] == 0 || data[len(data)-1] == 0)
-}
+// MayTear implements Piecemeal.
+func (*File) MayTear(int) bool { return true }
 
 func rewrite(file *os.File, data []byte) error {
 	info, err := file.Stat()
@@ -79,7 +74,7 @@ func rewrite(file *os.File, data []byte) error {
 		}
 	}
 	for _, step := range []func() error{
-		func() error { return writeAt(file, []byte{tornMark}, 0) },
+		func() error { return writeAt(file, []byte{TornMark}, 0) },
 		func() error { return writeAt(file, data[1:], 1) },
 		func() error { return file.Truncate(int64(len(data))) },
 		func() error { return writeAt(file, data[:1], 0) },

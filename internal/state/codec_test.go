@@ -80,11 +80,26 @@ func TestRefusalsNameTheCauseAndNoValue(t *testing.T) {
 		"status":                      resource(`{"status":"hunter2"}`),
 		"sensitive_attributes":        resource(`{"sensitive_attributes":[[{"type":"hunter2"}]]}`),
 		"mode":                        strings.Replace(resource(""), "managed", "hunter2", 1),
+		"t.n: the exponent":           resource(`{"attributes":{"a":[true,1.5E-0099999999]}}`),
+		"t.n[0]: the exponent":        resource(`{"index_key":0,"identity":{"a": 1e99999999 }}`),
+		"whole number":                resource(`{"index_key":1e99999999}`),
+		"not a list of paths":         resource(`{"sensitive_attributes":[[{"type":"index","value":{"value":1e99999999,"type":"number"}}]]}`),
+		`output "big", the exponent`:  head + `"outputs":{"big":{"value":[1e99999999],"type":["set","number"]}}}`,
+		"unfinished":                  "!" + head[1:],
 		`output "o"`:                  head + `"outputs":{"o":{"value":"hunter2","type":"number"}}}`,
 	} {
 		if _, err := Decode([]byte(data)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("want %q, got %v", want, err)
 		}
+	}
+}
+
+func TestTextThatLooksLikeAHugeNumberIsKept(t *testing.T) {
+	s := New()
+	s.Objects[at("t.n")] = &Object{Provider: thing("").Provider, Attributes: []byte(`{"n":1e9999,"1e99999":"\"12e34567","ok":false}`)}
+	s.Outputs["commit"] = Output{Value: cty.StringVal("12e34567")}
+	if !must(Decode(must(Encode(s)))).Equal(s) {
+		t.Error("the state changed")
 	}
 }
 

@@ -14,6 +14,8 @@ import (
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 
 	"github.com/terrace-iac/terrace/internal/addr"
+	"github.com/terrace-iac/terrace/internal/backend"
+	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 // Decode reads a state of version 4. No data is an empty state. Its errors never quote a stored value.
@@ -42,6 +44,8 @@ func whyNot(data []byte, parseErr error) error {
 	case bytes.HasPrefix(data, []byte("\xff\xfe")), bytes.HasPrefix(data, []byte("\xfe\xff")),
 		bytes.HasPrefix(data, []byte("{\x00")), bytes.HasPrefix(data, []byte("\x00{")):
 		return errors.New("it is encoded as UTF-16, which PowerShell's > writes; save it as UTF-8")
+	case bytes.HasPrefix(data, []byte{backend.TornMark}):
+		return errors.New("a write of it is unfinished; if that run has died, run terrace plan in its folder, whose journal rebuilds it")
 	case errors.Is(parseErr, io.ErrUnexpectedEOF):
 		return errors.New("it is truncated: the JSON stops before its end")
 	case errors.Is(parseErr, jsontext.ErrDuplicateName) && errors.As(parseErr, &syntax):
@@ -108,6 +112,9 @@ func (d decoder) state(file *fileV4) (*State, error) {
 	}
 	for name, o := range file.Outputs {
 		value, err := decodeOutput(o)
+		if errors.Is(err, limit.ErrExponent) {
+			return nil, fmt.Errorf("in output %q, %w", name, err)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("the value of output %q does not fit its type", name)
 		}
@@ -134,6 +141,9 @@ func decodeValue(data []byte, typeOf func() (cty.Type, error)) (v cty.Value, err
 			err = errors.New("malformed value")
 		}
 	}()
+	if data, err = compact(data); err != nil {
+		return cty.NilVal, err
+	}
 	t, err := typeOf()
 	if err != nil {
 		return cty.NilVal, err
@@ -189,8 +199,7 @@ func decodeKey(raw jsontext.Value) (addr.Key, error) {
 func (d decoder) object(i *instanceV4, provider string) (*Object, error) {
 	o := &Object{
 		Tainted: i.Status == tainted, SchemaVersion: i.SchemaVersion,
-		Attributes: compact(i.Attributes), Flat: i.Flat, Private: i.Private, Identity: compact(i.Identity),
-		Dependencies: i.Dependencies, Reads: i.Reads,
+		Flat: i.Flat, Private: i.Private, Dependencies: i.Dependencies, Reads: i.Reads,
 		CreateBeforeDestroy: i.CreateBeforeDestroy, SkipDestroy: i.SkipDestroy, Triggered: i.Triggered,
 	}
 	if i.IdentityVersion != nil {
@@ -200,6 +209,12 @@ func (d decoder) object(i *instanceV4, provider string) (*Object, error) {
 		return nil, errors.New(`its status is not "tainted", the only one there is`)
 	}
 	var err error
+	if o.Attributes, err = compact(unlessNull(i.Attributes)); err != nil {
+		return nil, err
+	}
+	if o.Identity, err = compact(unlessNull(i.Identity)); err != nil {
+		return nil, err
+	}
 	if o.Provider, err = d.provider(cmp.Or(i.Provider, provider)); err != nil {
 		return nil, err
 	}
@@ -209,11 +224,16 @@ func (d decoder) object(i *instanceV4, provider string) (*Object, error) {
 	return o, nil
 }
 
-// compact drops, in place, the white space from JSON that is known to be valid. Null becomes nil.
-func compact(raw jsontext.Value) []byte {
-	if len(raw) == 0 || raw.Kind() == 'n' {
+func unlessNull(raw jsontext.Value) []byte {
+	if raw.Kind() == 'n' {
 		return nil
 	}
+	return raw
+}
+
+// compact drops, in place, the white space from JSON that is known to be valid.
+// In the same pass it refuses a number that would take minutes to write out.
+func compact(raw []byte) ([]byte, error) {
 	out, quoted := raw[:0], false
 	for i := 0; i < len(raw); i++ {
 		switch c := raw[i]; {
@@ -221,11 +241,19 @@ func compact(raw jsontext.Value) []byte {
 			out = append(out, c, raw[i+1])
 			i++
 		case quoted || c > ' ':
+			if !quoted && c|0x20 == 'e' && raw[i-1] <= '9' && hugeExponent(raw[i-1:]) {
+				return nil, limit.ErrExponent
+			}
 			quoted = quoted != (c == '"')
 			out = append(out, c)
 		}
 	}
-	return out[:len(out):len(out)]
+	return out[:len(out):len(out)], nil
+}
+
+// hugeExponent looks at the number that text starts with, and not at what follows.
+func hugeExponent(text []byte) bool {
+	return limit.HasHugeExponent(text[:len(text)-len(bytes.TrimLeft(text, "0123456789eE+-"))])
 }
 
 func decodePaths(raw string) ([]cty.Path, error) {

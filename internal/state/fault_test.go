@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 )
@@ -234,6 +235,12 @@ func TestJournalOfFormat1(t *testing.T) {
 	if !got.Objects[object("a").Addr].Equal(thing("a")) || got.Objects[at("null_resource.a[10]")] != nil ||
 		len(got.Objects) != 6 || got.Outputs["added"].Value.False() || got.Serial != 9 {
 		t.Errorf("replayed as:\n%s", must(Encode(got)))
+	}
+}
+
+func TestRemoteJournalIsWhereTheFirstReleaseLeftIt(t *testing.T) {
+	if got, want := journalPrefix(&client{}, "data"), filepath.Join("data", "terrace", "c064fbca9d9de8dd.tfstate."); got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }
 

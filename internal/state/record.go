@@ -64,7 +64,7 @@ type sending struct {
 	Undo     *undo `json:"undo,omitzero"`
 }
 
-// undo is what a local file held before it was first rewritten in place.
+// undo is what a store held before the first write that could tear it.
 type undo struct {
 	Data    []byte `json:"data"`
 	Changes int    `json:"changes"`

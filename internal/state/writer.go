@@ -21,8 +21,8 @@ type writer struct {
 
 	// Only one send runs at a time, and it owns these.
 	last     *State // what history.saved stands for, if known
-	torn     string // the hash of a torn file that is being repaired
-	undoable bool   // the journal can rebuild a torn file
+	torn     string // the hash of a torn state that is being repaired
+	undoable bool   // the journal can rebuild a torn state
 	backedUp bool
 }
 
@@ -67,7 +67,7 @@ func (w *writer) send(s *State, changes int) ([]byte, error) {
 	defer cancel()
 
 	next := &sending{Snapshot: stamp{s.Serial, hashOf(data), changes}}
-	if err = w.prepare(ctx, next); err == nil {
+	if err = w.prepare(ctx, next, len(data)); err == nil {
 		err = w.write(ctx, data)
 	}
 	if err != nil && ctx.Err() != nil {
@@ -85,7 +85,7 @@ func (w *writer) send(s *State, changes int) ([]byte, error) {
 }
 
 // prepare checks what is about to be overwritten, and announces the snapshot in the journal.
-func (w *writer) prepare(ctx context.Context, next *sending) error {
+func (w *writer) prepare(ctx context.Context, next *sending, size int) error {
 	stored, err := w.store.Read(ctx)
 	if err != nil {
 		return err
@@ -94,25 +94,25 @@ func (w *writer) prepare(ctx context.Context, next *sending) error {
 	w.mu.Lock()
 	at, ours := w.history.find(hash)
 	w.mu.Unlock()
-	_, inPlace := w.store.(*backend.File)
+	_, local := w.store.(*backend.File)
 	switch {
 	case hash == w.torn, w.undoable && backend.Torn(stored):
 		w.undoable = true
 	case !ours && !w.reformatted(stored):
 		return backend.ErrMoved
-	case inPlace:
+	case local:
 		if err := w.backUp(stored); err != nil {
 			return err
 		}
-		if !w.undoable {
-			next.Undo = &undo{stored, at.Changes}
-		}
+	}
+	if store, ok := w.store.(backend.Piecemeal); ok && !w.undoable && store.MayTear(max(len(stored), size)) {
+		next.Undo = &undo{stored, at.Changes}
 	}
 	// With a full disk, a remote backend is the only safe place left, so the snapshot still goes there.
-	if err := w.announce(next); err != nil && inPlace {
+	if err = w.announce(next); err != nil && local {
 		return err
 	}
-	w.undoable = inPlace
+	w.undoable = w.undoable || next.Undo != nil && err == nil
 	return nil
 }
 

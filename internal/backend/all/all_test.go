@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 
@@ -93,6 +94,7 @@ func TestKubernetes(t *testing.T) {
 	share(t, s, "tofu", "terraform")
 	t.Run("unseen state", func(t *testing.T) { refusesUnseenState(t, s(t)) })
 	t.Run("split state", func(t *testing.T) { splitState(t, s(t)) })
+	t.Run("torn split state", func(t *testing.T) { tornSplitState(t, s(t)) })
 	t.Run("credential plugin", func(t *testing.T) { kubePlugin(t, s(t)) })
 }
 
@@ -127,6 +129,38 @@ func TestSettingsMayBeNullOrAsTheSchemaDecodesThem(t *testing.T) {
 		if got := must(must(s.tryValue(t, settings)).Store("default")).Location(); !strings.HasSuffix(got, "terraform.tfstate") {
 			t.Errorf("the state is at %s", got)
 		}
+	}
+}
+
+// Saved plans and the names of journals hold a state's location, so its spelling is part of their formats.
+func TestLocationsStayAsReleased(t *testing.T) {
+	address := serve(t, http.NotFound)
+	host := strings.TrimPrefix(address, "http://")
+	for want, s := range map[string]site{
+		"s3://b/k":                             {Kind: "s3", Settings: `{"bucket":"b","key":"k","region":"r","access_key":"a","secret_key":"s","endpoint":"@"}`},
+		"gs://b/p/default.tfstate":             {Kind: "gcs", Settings: `{"bucket":"b","prefix":"p","access_token":"t","storage_custom_endpoint":"@"}`},
+		"the blob a/c/k":                       {Kind: "azurerm", Settings: `{"storage_account_name":"a","container_name":"c","key":"k","sas_token":"s"}`},
+		"the Secret default/tfstate-default-s": {Kind: "kubernetes", Settings: `{"secret_suffix":"s","host":"@"}`},
+		address + "/s (query 3872c9ae)":        {Kind: "http", Settings: `{"address":"@/s?a=1"}`},
+		`row "default" of "terraform_remote_state"."states" in the database "d"`: {Kind: "pg", Settings: `{"conn_str":"postgres://` + host + `/d"}`},
+	} {
+		s.Settings, s.Dir = strings.Replace(s.Settings, "@", address, 1), t.TempDir()
+		if got := s.store(t).Location(); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestOversizedStateIsRefusedUnread(t *testing.T) {
+	address := serve(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "1073741825") })
+	for kind, settings := range map[string]string{
+		"local": `{"path":"sparse"}`, "http": `{"address":"@"}`, "gcs": `{"bucket":"b","access_token":"t","storage_custom_endpoint":"@"}`,
+		"s3": `{"bucket":"b","key":"k","region":"r","access_key":"a","secret_key":"s","use_path_style":true,"endpoint":"@"}`,
+	} {
+		s := site{Kind: kind, Settings: strings.Replace(settings, "@", address, 1), Dir: t.TempDir()}
+		ok(t, os.Truncate(s.write(t, "sparse", ""), 1<<30+1))
+		_, err := s.store(t).Read(t.Context())
+		says(t, err, "limit of 1024 MiB")
 	}
 }
 

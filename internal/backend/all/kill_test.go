@@ -5,13 +5,22 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/zclconf/go-cty/cty"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/terrace-iac/terrace/internal/environ"
 	"github.com/terrace-iac/terrace/internal/state"
 )
 
@@ -83,5 +92,39 @@ func nothingIsLost(t *testing.T, s site, objects map[string]string) {
 	ok(t, session.Save(state.New()))
 	if diags := session.Close(); len(diags) > 0 {
 		t.Fatal(diags)
+	}
+}
+
+// tornSplitState loses the API server between two Secrets of one state, and with it the run.
+func tornSplitState(t *testing.T, s site) {
+	cluster := must(clientcmd.BuildConfigFromFlags("", s.Env["KUBE_CONFIG_PATH"]))
+	server := httputil.NewSingleHostReverseProxy(must(url.Parse(cluster.Host)))
+	server.Transport = must(rest.TransportFor(cluster))
+	var broken atomic.Bool
+	s.Env = environ.Env{"KUBE_HOST": serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if broken.Load() && r.Method == http.MethodPut && strings.HasSuffix(r.URL.Path, "-part-1") {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		server.ServeHTTP(w, r)
+	})}
+	session := must(s.session(t, s.store(t), 0))
+	end := session.State()
+	commit := func(name string) error {
+		end.Apply(object(name))
+		end.Outputs["noise"] = state.Output{Value: cty.StringVal(string(large()))}
+		return session.Commit(end)
+	}
+	ok(t, commit("first"))
+	broken.Store(true)
+	says(t, commit("second"), "Nothing is lost")
+	session.Close()
+	_, diags := state.Read(t.Context(), s.store(t), "")
+	says(t, diags, "unfinished")
+
+	broken.Store(false)
+	must(s.session(t, s.store(t), 0)).Close()
+	if !must(state.Decode(must(s.store(t).Read(t.Context())))).Equal(end) {
+		t.Error("the state was not rebuilt")
 	}
 }

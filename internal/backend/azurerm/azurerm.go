@@ -19,7 +19,6 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/backend"
-	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/network"
 	"github.com/terrace-iac/terrace/internal/schema"
 )
@@ -117,8 +116,7 @@ func (s *store) Read(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, brief(err)
 	}
-	data, err := limit.State.ReadAll(response.Body)
-	return data, errors.Join(err, response.Body.Close())
+	return backend.ReadBody(response.Body, response.ContentLength)
 }
 
 // properties returns the blob's metadata, with keys in lower case, or nil if there is no blob; and its lock, if any.

@@ -3,6 +3,7 @@ package gcs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/md5"
 	"crypto/sha256"
@@ -19,7 +20,6 @@ import (
 	"google.golang.org/api/storage/v1"
 
 	"github.com/terrace-iac/terrace/internal/backend"
-	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/schema"
 )
 
@@ -132,9 +132,9 @@ func (b *bucket) get(ctx context.Context, name string, key []byte) (data []byte,
 	if err != nil {
 		return nil, 0, err
 	}
-	data, readErr := limit.State.ReadAll(response.Body)
+	data, readErr := backend.ReadBody(response.Body, &response.ContentLength)
 	generation, err = strconv.ParseInt(response.Header.Get("X-Goog-Generation"), 10, 64)
-	return data, generation, errors.Join(readErr, err, response.Body.Close())
+	return data, generation, cmp.Or(readErr, err)
 }
 
 func (b *bucket) insert(ctx context.Context, name string, data []byte) *storage.ObjectsInsertCall {

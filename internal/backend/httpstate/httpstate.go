@@ -20,7 +20,6 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/backend"
 	"github.com/terrace-iac/terrace/internal/backend/web"
-	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/network"
 	"github.com/terrace-iac/terrace/internal/schema"
 )
@@ -131,7 +130,7 @@ func (s *server) call(ctx context.Context, e endpoint, body []byte, expected ...
 	if status := response.StatusCode; !slices.Contains(expected, status) {
 		return status, nil, fmt.Errorf("the server answered %s with %d %s", e.method, status, http.StatusText(status))
 	}
-	answer, err := limit.State.ReadAll(response.Body)
+	answer, err := backend.ReadBody(response.Body, &response.ContentLength)
 	return response.StatusCode, answer, err
 }
 

@@ -2,11 +2,13 @@ package kubernetes
 
 import (
 	"bytes"
+	"compress/flate"
 	"compress/gzip"
 	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -59,12 +61,24 @@ func (s *store) Read(ctx context.Context) ([]byte, error) {
 	if len(packed) == 0 {
 		return nil, nil
 	}
+	data, err := unpack(packed)
+	if _, corrupt := errors.AsType[flate.CorruptInputError](err); s.split &&
+		(corrupt || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)) {
+		return append([]byte{backend.TornMark}, packed...), nil // the parts are from two writes
+	}
+	return data, err
+}
+
+func unpack(packed []byte) ([]byte, error) {
 	reader, err := gzip.NewReader(bytes.NewReader(packed))
 	if err != nil {
 		return nil, err
 	}
 	return limit.State.ReadAll(reader)
 }
+
+// MayTear implements backend.Piecemeal. JSON never grows when it is compressed.
+func (*store) MayTear(size int) bool { return size >= partSize }
 
 func (s *store) Write(ctx context.Context, data []byte) error {
 	if s.held != "" {

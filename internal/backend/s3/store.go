@@ -15,7 +15,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/terrace-iac/terrace/internal/backend"
-	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 // get returns an object and its ETag, which is "" if there is no such object.
@@ -30,8 +29,8 @@ func (b *bucket) get(ctx context.Context, key string) (data []byte, etag string,
 	if err != nil {
 		return nil, "", err
 	}
-	data, err = limit.State.ReadAll(out.Body)
-	return data, aws.ToString(out.ETag), errors.Join(err, out.Body.Close())
+	data, err = backend.ReadBody(out.Body, out.ContentLength)
+	return data, aws.ToString(out.ETag), err
 }
 
 // put writes an object. If ifETag is not nil, the object must have that ETag, or be absent for "".
