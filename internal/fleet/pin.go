@@ -16,6 +16,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/fleet/edit"
 	"github.com/terrace-iac/terrace/internal/install/source"
+	"github.com/terrace-iac/terrace/internal/syntax"
 )
 
 // pin is the bytes of a file that hold a call's ref or version. Many calls may share one, by way of
@@ -132,9 +133,9 @@ func (p *pins) locals(paths []string, at hcl.Range) (found []hcl.Range) {
 		visit(body, "")
 	}
 	for _, ref := range wanted {
-		steps := names(ref)
+		steps := syntax.Names(ref)
 		shared := slices.ContainsFunc(others, func(other hcl.Traversal) bool {
-			theirs := names(other)
+			theirs := syntax.Names(other)
 			n := min(len(steps), len(theirs))
 			return slices.Equal(steps[:n], theirs[:n])
 		})
@@ -145,21 +146,6 @@ func (p *pins) locals(paths []string, at hcl.Range) (found []hcl.Range) {
 		}
 	}
 	return found
-}
-
-// names lists a reference's steps, as far as they are names.
-func names(ref hcl.Traversal) []string {
-	steps := []string{ref.RootName()}
-	for _, step := range ref[1:] {
-		if attr, ok := step.(hcl.TraverseAttr); ok {
-			steps = append(steps, attr.Name)
-		} else if index, ok := step.(hcl.TraverseIndex); ok && index.Key.Type() == cty.String {
-			steps = append(steps, index.Key.AsString())
-		} else {
-			break
-		}
-	}
-	return steps
 }
 
 // descend follows keys into object constructors, and returns nil where it cannot.

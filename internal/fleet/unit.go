@@ -52,9 +52,8 @@ func (t *trial) stageSide(ctx context.Context, s *side, to string) hcl.Diagnosti
 			s.overlay[resolved(filepath.Join(t.scratch, "unit", rel))] = instead
 		}
 	}
-	args, diags := c.Arguments("plan", false)
-	s.options.Vars = variableOptions(args)
-	return diags
+	s.options.Vars = variableOptions(c.Arguments("plan", false))
+	return nil
 }
 
 // sourceOf is the unit's source on one side.

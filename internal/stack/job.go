@@ -137,11 +137,8 @@ func (j *job) commandLine() (Command, bool) {
 	case saved != "" && c.Name == "show":
 		after = append(after, saved)
 	}
-	extra, diags := s.Arguments(c.Name, c.PlanFile != "")
+	c, diags := j.Host.Describe(slices.Concat(before, s.Arguments(c.Name, c.PlanFile != ""), after), s.env)
 	if !s.ok(diags) {
-		return c, false
-	}
-	if c, diags = j.Host.Describe(slices.Concat(before, extra, after), s.env); !s.ok(diags) {
 		return c, false
 	}
 	c.PlanFile = absolute(s.Place.Dir, c.PlanFile)

@@ -110,14 +110,16 @@ func (o *order) sorted(destroy bool) []int {
 // leftOut says why a picked unit is not to run the command, or has "" if it is.
 func (o *order) leftOut(c Command) []string {
 	reasons := make([]string, len(o.units))
-	// spare goes on from a unit to all that it depends on, and stops at what an earlier call has reached.
+	// spare keeps a unit's dependencies out. A destroy must also leave all that they stand on.
 	spared := make([]bool, len(o.units))
 	var spare func(i int, reason string)
 	spare = func(i int, reason string) {
 		for _, d := range o.needs[i] {
 			if !spared[d] {
 				spared[d], reasons[d] = true, cmp.Or(reasons[d], reason)
-				spare(d, reason)
+				if c.Destroy {
+					spare(d, reason)
+				}
 			}
 		}
 	}

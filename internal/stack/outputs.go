@@ -177,7 +177,7 @@ func (r *reader) state(ctx context.Context) (found *state.State) {
 	if !r.ok(diags) {
 		return nil
 	}
-	if remote := c.RemoteState; remote != nil && len(c.Waits) == 0 && (remote.Generate != nil || c.Place.Local == "") && !needsInit(c) {
+	if remote := c.RemoteState; remote != nil && !remote.NoShortcut && len(c.Waits) == 0 && (remote.Generate != nil || c.Place.Local == "") && !needsInit(c) {
 		if r.use(ctx, c) && r.ok(stage.CheckStranded(c)) {
 			r.open(r.options(), func(w *workdir.Workdir) (diags hcl.Diagnostics) {
 				found, diags = w.PeekState(ctx)
@@ -266,10 +266,7 @@ func (r *reader) pending(ctx context.Context, known *stored) (map[string]state.O
 		return nil, false
 	}
 	o := r.options()
-	if args, diags := r.Arguments(r.command, false); !diags.HasErrors() {
-		command, _ := r.Host.Describe(append([]string{r.command}, args...), r.env)
-		o.Vars = command.Vars
-	}
+	o.Vars = r.planVariables(r.Config, r.env)
 	return pending, r.open(o, func(w *workdir.Workdir) hcl.Diagnostics {
 		evaluator, diags := w.Evaluator(ctx, known.state)
 		for _, declared := range missing {

@@ -81,9 +81,8 @@ func (s *Stack) Run(ctx context.Context) ([]*Result, hcl.Diagnostics) {
 
 func (r *run) over(ctx context.Context, units []*Unit) ([]*Result, hcl.Diagnostics) {
 	r.memory = newMemory(r.parallelism > 0)
-	if r.command.applies() && r.Line.String("out-dir") != "" && !r.command.Destroy {
-		// The plans say what is to be done, and so in which order.
-		r.command.Destroy = slices.ContainsFunc(units, func(u *Unit) bool { return u.RemovedAt == "" && destroys(r.planPath(u)) })
+	if r.command.applies() && !r.command.Destroy {
+		r.command.Destroy = r.onlyDestroys(ctx, units)
 	}
 	o, diags := r.newOrder(ctx, units)
 	if diags.HasErrors() {

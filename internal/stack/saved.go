@@ -2,6 +2,7 @@ package stack
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -89,6 +90,25 @@ func isPlaceholder(path string) bool {
 		head, _ := io.ReadAll(io.LimitReader(r, int64(len(placeholder))))
 		return string(head) == placeholder
 	})
+}
+
+// onlyDestroys reports whether the units have saved plans, and all are to destroy. They then go in reverse.
+func (r *run) onlyDestroys(ctx context.Context, units []*Unit) (found bool) {
+	for _, u := range units {
+		path := r.planPath(u)
+		if path == "" && r.command.PlanFile != "" && r.Many() && u.RemovedAt == "" {
+			if c, _ := r.Loader.Locate(ctx, u.Path, nil); c != nil && c.Place.Dir != "" { // its turn reports the errors
+				path = absolute(c.Place.Dir, r.command.PlanFile)
+			}
+		}
+		if _, err := os.Stat(path); err != nil || u.RemovedAt != "" {
+			continue
+		}
+		if found = destroys(path); !found {
+			return false
+		}
+	}
+	return found
 }
 
 // destroys reports whether the file is a plan to destroy everything.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/install/files"
+	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/stack/filter"
 )
 
@@ -87,7 +87,7 @@ func (p *picker) linesOf(option, usual string) []string {
 	if name == "" {
 		name = usual
 	}
-	data, err := os.ReadFile(p.Path(name))
+	data, err := limit.Source.ReadFile(p.Path(name))
 	if name != usual || !errors.Is(err, fs.ErrNotExist) {
 		p.diags = append(p.diags, diag.FromError("Cannot read the file of --"+option, err)...)
 	}

@@ -51,7 +51,14 @@ func ErrorText(diags hcl.Diagnostics) string {
 	var text strings.Builder
 	for _, d := range diags {
 		if d.Severity == hcl.DiagError {
-			fmt.Fprintf(&text, "Error: %s\n\n%s\n", d.Summary, d.Detail)
+			fmt.Fprintf(&text, "Error: %s\n\n", d.Summary)
+			if about, _ := d.Extra.(diag.About); about.Address != "" {
+				fmt.Fprintf(&text, "  with %s,\n", about.Address)
+			}
+			if d.Subject != nil {
+				fmt.Fprintf(&text, "  on %s line %d:\n\n", d.Subject.Filename, d.Subject.Start.Line)
+			}
+			fmt.Fprintln(&text, d.Detail)
 		}
 	}
 	return text.String()
@@ -79,6 +86,12 @@ func (s *site) options() workdir.Options {
 	return o
 }
 
+// planVariables is the variables that a unit's extra_arguments give to a plan, which reports what is wrong with them.
+func (s *Stack) planVariables(c *unit.Config, env environ.Env) []config.VarOption {
+	command, _ := s.Host.Describe(append([]string{"plan"}, c.Arguments("plan", false)...), env)
+	return command.Vars
+}
+
 // variables turns inputs into variables. On Terragrunt a secret arrives as a plain value, and code
 // and states rely on that, so it is only veiled.
 func (s *site) variables(root *config.Module) (map[string]config.Input, environ.Env, hcl.Diagnostics) {
@@ -94,17 +107,23 @@ func (s *site) variables(root *config.Module) (map[string]config.Input, environ.
 
 // stage fills the working directory, and reports whether the source was new.
 func (s *site) stage(ctx context.Context) (fetched, ok bool) {
-	fetched, diags := s.Stager.Stage(ctx, stage.Request{Config: s.Config, Env: s.env, Links: s.links, AroundFetch: func(fetch func() hcl.Diagnostics) (diags hcl.Diagnostics) {
-		hooked := s.around(ctx, []string{fetching}, func() bool {
-			diags = fetch()
-			return !diags.HasErrors()
-		})
-		if !hooked && !diags.HasErrors() {
-			return diag.Error(s.SourceRange, "The source was not fetched", "One of its "+fetching+" hooks failed.")
-		}
-		return diags
-	}})
+	request := stage.Request{Config: s.Config, Env: s.env, Links: s.links}
+	if len(due(slices.Concat(s.BeforeHooks, s.AfterHooks, s.ErrorHooks), fetching)) > 0 {
+		request.AroundFetch = func(fetch func() hcl.Diagnostics) hcl.Diagnostics { return s.aroundFetch(ctx, fetch) }
+	}
+	fetched, diags := s.Stager.Stage(ctx, request)
 	return fetched, s.ok(diags)
+}
+
+func (s *site) aroundFetch(ctx context.Context, fetch func() hcl.Diagnostics) (diags hcl.Diagnostics) {
+	hooked := s.around(ctx, []string{fetching}, func() bool {
+		diags = fetch()
+		return !diags.HasErrors()
+	})
+	if !hooked && !diags.HasErrors() {
+		return diag.Error(s.SourceRange, "The source was not fetched", "One of its "+fetching+" hooks failed.")
+	}
+	return diags
 }
 
 // initialize runs init, with its hooks and arguments, if the working directory needs it.
@@ -122,9 +141,8 @@ func (s *site) initialize(ctx context.Context, fetched bool) bool {
 			init.env[name] = value
 		}
 	}
-	args, more := s.Arguments("init", false)
-	ok = init.ok(append(diags, more...)) && init.around(ctx, []string{"init"}, func() bool {
-		return init.call(ctx, Call{Args: append([]string{"init"}, args...), Options: init.options()}).Exit == 0
+	ok = init.ok(diags) && init.around(ctx, []string{"init"}, func() bool {
+		return init.call(ctx, Call{Args: append([]string{"init"}, s.Arguments("init", false)...), Options: init.options()}).Exit == 0
 	}) && init.ok(stage.KeepLockFile(s.Config))
 	s.errors.WriteString(init.errors.String())
 	if ok {
@@ -157,7 +175,9 @@ func (s *site) customizes(command string) bool {
 func (s *site) call(ctx context.Context, call Call) Outcome {
 	call.Aside = s.aside
 	outcome := s.console.Run(ctx, call)
-	s.errors.WriteString(outcome.Errors)
+	if s.errors.WriteString(outcome.Errors); outcome.Exit == exitFailed {
+		s.errors.WriteString("\nexit status 1\n") // as Terragrunt ends the engine's errors
+	}
 	if s.RemoteState != nil && strings.Contains(outcome.Errors, "Cannot read the state") && strings.Contains(outcome.Errors, "NoSuchBucket") {
 		s.console.Message("To create the state bucket, add --backend-bootstrap, or run: terrace backend bootstrap")
 	}

@@ -89,16 +89,14 @@ func (s *Stack) openCopy(ctx context.Context, c *unit.Config, temp string, vars 
 	c.Role = unit.Role{}
 	env, diags := s.Loader.Environment(ctx, c, "plan")
 	links, err := link.Read(c.Dir, s.Dir, s.Env)
-	arguments, more := c.Arguments("plan", false)
-	if diags = diags.Extend(more).Extend(diag.FromError("Cannot read the module links", err)); diags.HasErrors() {
+	if diags = diags.Extend(diag.FromError("Cannot read the module links", err)); diags.HasErrors() {
 		return nil, diags
 	}
-	if _, more = s.Stager.Stage(ctx, stage.Request{Config: c, Env: env, Links: links, Scratch: true}); more.HasErrors() {
+	if _, more := s.Stager.Stage(ctx, stage.Request{Config: c, Env: env, Links: links, Scratch: true}); more.HasErrors() {
 		return nil, diags.Extend(more)
 	}
-	planning, _ := s.Host.Describe(append([]string{"plan"}, arguments...), env) // a plan reports what is wrong with them
 	o := (&site{Stack: s, Config: c, env: env, links: links}).options()
-	if o.Vars = slices.Concat(planning.Vars, vars); o.Dir != c.Dir {
+	if o.Vars = slices.Concat(s.planVariables(c, env), vars); o.Dir != c.Dir {
 		o.DataDir = ".terraform" // whatever TF_DATA_DIR says
 	}
 	w, more := s.Shared.Open(o)

@@ -9,6 +9,8 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
+
+	"github.com/terrace-iac/terrace/internal/install/files"
 )
 
 // edit takes a run of bytes out of a file.
@@ -83,7 +85,7 @@ func withBlankLine(src []byte, e edit) edit {
 }
 
 // Fix rewrites the files of the findings that are fixable. path gives a file's place on disk.
-func Fix(findings []Finding, files map[string]*hcl.File, path func(name string) string) error {
+func Fix(findings []Finding, parsed map[string]*hcl.File, path func(name string) string) error {
 	edits := map[string][]edit{}
 	for _, f := range findings {
 		if f.Fixable() {
@@ -91,7 +93,7 @@ func Fix(findings []Finding, files map[string]*hcl.File, path func(name string) 
 		}
 	}
 	for name, list := range edits {
-		src := files[name].Bytes
+		src := parsed[name].Bytes
 		onDisk, err := os.ReadFile(path(name))
 		if err != nil {
 			return err
@@ -100,7 +102,7 @@ func Fix(findings []Finding, files map[string]*hcl.File, path func(name string) 
 		if !same {
 			return fmt.Errorf("%s has changed since it was read; run the command again", name)
 		}
-		if err := os.WriteFile(path(name), slices.Concat(mark, applied(src, list)), 0o644); err != nil {
+		if err := files.Write(path(name), slices.Concat(mark, applied(src, list))); err != nil {
 			return err
 		}
 	}

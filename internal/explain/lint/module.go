@@ -4,13 +4,12 @@ import (
 	"regexp"
 
 	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/addr"
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/explain"
 	"github.com/terrace-iac/terrace/internal/install/source"
+	"github.com/terrace-iac/terrace/internal/syntax"
 )
 
 // Root is a root module to check.
@@ -66,32 +65,11 @@ func looksLike(pattern, ref string) bool { return regexp.MustCompile(pattern).Ma
 
 // checkCount has no fix: enabled drops the [0] from the address, which is a change to the plan.
 func (l *linter) checkCount(count hcl.Expression) {
-	choice, ok := bare(count).(*hclsyntax.ConditionalExpr)
-	if !ok {
+	if condition, _ := syntax.Switch(count); condition == nil {
 		return
 	}
-	on, off := choice.TrueResult, choice.FalseResult
-	if !isNumber(on, 1) {
-		on, off = off, on
-	}
-	if block := l.blockAt(count.Range()); isNumber(on, 1) && isNumber(off, 0) && block != nil && !uses(block, "count") {
+	if block := l.blockAt(count.Range()); block != nil && syntax.Use(block, "count") == nil {
 		l.report(CountAsSwitch, count.Range(), nil,
 			"count only turns this block on or off. With lifecycle { enabled = ... } its references need no [0]. OpenTofu has that too; Terraform does not.")
 	}
-}
-
-func isNumber(expr hcl.Expression, n int64) bool {
-	literal, ok := bare(expr).(*hclsyntax.LiteralValueExpr)
-	return ok && literal.Val.RawEquals(cty.NumberIntVal(n))
-}
-
-// uses reports whether a block has a reference that starts with the name.
-func uses(block *hclsyntax.Block, root string) (found bool) {
-	_ = hclsyntax.VisitAll(block, func(n hclsyntax.Node) hcl.Diagnostics {
-		if ref, ok := n.(*hclsyntax.ScopeTraversalExpr); ok && ref.Traversal.RootName() == root {
-			found = true
-		}
-		return nil
-	})
-	return found
 }

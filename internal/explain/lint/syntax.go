@@ -105,18 +105,6 @@ func (l *linter) blockAt(at hcl.Range) *hclsyntax.Block {
 
 func (l *linter) text(at hcl.Range) string { return string(at.SliceBytes(l.files[at.Filename].Bytes)) }
 
-// bare is an expression without the brackets or "${}" around it.
-func bare(expr hcl.Expression) hcl.Expression {
-	switch e := expr.(type) {
-	case *hclsyntax.ParenthesesExpr:
-		return bare(e.Expression)
-	case *hclsyntax.TemplateWrapExpr:
-		return bare(e.Wrapped)
-	default:
-		return expr
-	}
-}
-
 // list joins names, and counts those past the first few.
 func list(names []string) string {
 	const most = 5

@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"github.com/terrace-iac/terrace/internal/config"
+	"github.com/terrace-iac/terrace/internal/syntax"
 )
 
 // Unit is a Terragrunt unit to check.
@@ -66,9 +67,9 @@ func (l *linter) dependenciesIn(name string) (labels []string) {
 		var steps []string
 		switch e := n.(type) {
 		case *hclsyntax.ScopeTraversalExpr:
-			steps = names(e.Traversal)
+			steps = syntax.Names(e.Traversal)
 		case *hclsyntax.RelativeTraversalExpr:
-			steps = names(e.Traversal)
+			steps = syntax.Names(e.Traversal)
 		}
 		if i := slices.Index(steps, "dependency"); i >= 0 {
 			labels = append(labels, append(steps, anyDependency)[i+1])
@@ -76,21 +77,6 @@ func (l *linter) dependenciesIn(name string) (labels []string) {
 		return nil
 	})
 	return labels
-}
-
-// names lists the steps of a traversal up to its first index.
-func names(t hcl.Traversal) (steps []string) {
-	for _, step := range t {
-		switch step := step.(type) {
-		case hcl.TraverseRoot:
-			steps = append(steps, step.Name)
-		case hcl.TraverseAttr:
-			steps = append(steps, step.Name)
-		default:
-			return steps
-		}
-	}
-	return steps
 }
 
 func (l *linter) checkUnused(at hcl.Range, readers []Unit, mentions map[string][]string) {
@@ -136,8 +122,8 @@ func (l *linter) checkPassThrough(u Unit) {
 
 // wholeReference lists the steps of an expression that is only a run of names.
 func wholeReference(expr hcl.Expression) []string {
-	if ref, ok := bare(expr).(*hclsyntax.ScopeTraversalExpr); ok && len(names(ref.Traversal)) == len(ref.Traversal) {
-		return names(ref.Traversal)
+	if ref, ok := syntax.Bare(expr).(*hclsyntax.ScopeTraversalExpr); ok && len(syntax.Names(ref.Traversal)) == len(ref.Traversal) {
+		return syntax.Names(ref.Traversal)
 	}
 	return nil
 }

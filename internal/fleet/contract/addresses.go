@@ -9,8 +9,8 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/addr"
 	"github.com/terrace-iac/terrace/internal/config"
-	"github.com/terrace-iac/terrace/internal/fleet/enabled"
 	"github.com/terrace-iac/terrace/internal/fleet/semver"
+	"github.com/terrace-iac/terrace/internal/syntax"
 )
 
 // block is a managed resource or a module call.
@@ -129,6 +129,6 @@ func rekeyed(was, is config.Repeat, renamed bool, say note) {
 
 func atMostOne(count hcl.Expression) bool {
 	native, _ := config.Native(count) // it has been decoded
-	condition, _ := enabled.Switch(native)
-	return condition != nil || enabled.IsNumber(native, 1)
+	condition, _ := syntax.Switch(native)
+	return condition != nil || syntax.IsNumber(native, 1)
 }

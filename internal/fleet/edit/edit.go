@@ -7,11 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 
 	"github.com/terrace-iac/terrace/internal/config"
+	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/install/files"
+	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 // Edit puts Text in place of the bytes from Start up to End.
@@ -36,9 +37,11 @@ func Read(path string) (File, error) {
 }
 
 func read(path string) (text []byte, marked bool, err error) {
-	text, err = os.ReadFile(path)
+	text, err = limit.Source.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
+	} else if err != nil {
+		err = fmt.Errorf("%s: %w", path, diag.WithoutPath(err))
 	}
 	text, marked = bytes.CutPrefix(text, []byte(mark))
 	return text, marked, err

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"github.com/terrace-iac/terrace/internal/fleet/edit"
+	"github.com/terrace-iac/terrace/internal/syntax"
 )
 
 // convert adds the block's own edits to those of its file.
@@ -36,7 +37,7 @@ func (c *candidate) convert(edits []edit.Edit) []edit.Edit {
 
 // condition returns the text for enabled. The edits that lie within it are made, and taken out.
 func (c *candidate) condition(edits []edit.Edit) (string, []edit.Edit) {
-	expr, negated := Switch(c.block.Body.Attributes["count"].Expr)
+	expr, negated := syntax.Switch(c.block.Body.Attributes["count"].Expr)
 	at := expr.Range()
 	within := func(e edit.Edit) bool { return at.ContainsOffset(e.Start) }
 	text := string(at.SliceBytes(c.file.Text))

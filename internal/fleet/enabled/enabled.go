@@ -16,10 +16,10 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/fleet/edit"
+	"github.com/terrace-iac/terrace/internal/syntax"
 )
 
 // Block says what became of one block, or with an Error, of a module.
@@ -167,7 +167,7 @@ func (f *file) findCandidates(dir string, into map[string]*candidate) {
 		if count == nil || !slices.Contains([]string{"resource", "data", "ephemeral", "module"}, b.Type) {
 			continue
 		}
-		condition, _ := Switch(count.Expr)
+		condition, _ := syntax.Switch(count.Expr)
 		if condition == nil {
 			continue
 		}
@@ -177,35 +177,9 @@ func (f *file) findCandidates(dir string, into map[string]*candidate) {
 		if bytes.ContainsAny(around, "#/") {
 			c.leave("its count holds a comment", count.SrcRange)
 		}
-		_ = hclsyntax.VisitAll(b.Body, func(node hclsyntax.Node) hcl.Diagnostics {
-			if ref, ok := node.(*hclsyntax.ScopeTraversalExpr); ok && ref.Traversal.RootName() == "count" {
-				c.leave("it uses count.index", ref.SrcRange)
-			}
-			return nil
-		})
+		if at := syntax.Use(b.Body, "count"); at != nil {
+			c.leave("it uses count.index", *at)
+		}
 		into[address] = c
 	}
-}
-
-// Switch returns the condition of CONDITION ? 1 : 0, or negated, of CONDITION ? 0 : 1.
-// It is nil for any other expression.
-func Switch(count hclsyntax.Expression) (condition hclsyntax.Expression, negated bool) {
-	switch e := count.(type) {
-	case *hclsyntax.ParenthesesExpr:
-		return Switch(e.Expression)
-	case *hclsyntax.TemplateWrapExpr:
-		return Switch(e.Wrapped)
-	case *hclsyntax.ConditionalExpr:
-		negated = IsNumber(e.TrueResult, 0) && IsNumber(e.FalseResult, 1)
-		if negated || IsNumber(e.TrueResult, 1) && IsNumber(e.FalseResult, 0) {
-			return e.Condition, negated
-		}
-	}
-	return nil, false
-}
-
-// IsNumber reports whether the expression is that very number.
-func IsNumber(expr hclsyntax.Expression, n int64) bool {
-	literal, ok := expr.(*hclsyntax.LiteralValueExpr)
-	return ok && literal.Val.RawEquals(cty.NumberIntVal(n))
 }

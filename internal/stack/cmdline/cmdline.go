@@ -60,7 +60,21 @@ func Parse(args []string, env environ.Env) (*Line, hcl.Diagnostics) {
 	}
 	l.Args = append(l.Args, after...)
 	l.takeVariables(env)
+	if l.RunsEngine() {
+		l.Args = asDestroy(l.Args)
+	}
 	return l, l.diags
+}
+
+// asDestroy turns apply -destroy into destroy, which is what hooks, extra_arguments and exclude blocks take it for.
+func asDestroy(args []string) []string {
+	i := slices.IndexFunc(args, func(arg string) bool {
+		return slices.Contains([]string{"-destroy", "--destroy", "-destroy=true", "--destroy=true"}, arg)
+	})
+	if i < 0 || args[0] != "apply" {
+		return args
+	}
+	return slices.Concat([]string{"destroy"}, args[1:i], args[i+1:])
 }
 
 func (l *Line) fail(summary, format string, args ...any) {

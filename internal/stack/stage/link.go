@@ -16,6 +16,9 @@ import (
 
 // LinkOf returns the link that redirects the unit's source, as a set of one or none.
 func LinkOf(c *unit.Config, links link.Set) link.Set {
+	if len(links) == 0 {
+		return nil
+	}
 	origin, _ := unit.ParseSource(c.Place.Source, c.Dir) // evaluating the unit has checked it
 	if l, ok := links.For(origin.Remote); ok {
 		return link.Set{l}

@@ -47,9 +47,7 @@ func (f *filling) source(ctx context.Context, o unit.Origin, own *listing) (fetc
 		if module := filepath.Join(o.Local, o.Subdir); !files.IsDir(module) {
 			return "", diag.Error(c.SourceRange, "Source not found", fmt.Sprintf("There is no folder %s. Correct the source, which starts at the unit in %s.", module, c.Dir))
 		}
-		if f.AroundFetch != nil || err != nil {
-			found, err = list(o.Local, rules)
-		}
+		found, err = list(o.Local, rules) // a hook, this unit's or another's, may have changed it
 		if err == nil {
 			_, err = f.removeStale(f.Root, found, sourceManifest)
 		}

@@ -124,6 +124,11 @@ func (f *filling) fill(ctx context.Context) (fetched bool, diags hcl.Diagnostics
 		if diags = f.refresh(fetch); diags.HasErrors() {
 			return false, diags
 		}
+		if f.AroundFetch != nil { // its hooks run in the unit's folder, and may have written there
+			if own, err = list(c.Dir, copyRules(c)); err != nil {
+				return false, cannotFill(c, err)
+			}
+		}
 	}
 	if err := f.copy(own, f.Dir, unitManifest, fetched); err != nil {
 		return false, cannotFill(c, err)

@@ -2,6 +2,7 @@ package stage
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"io/fs"
@@ -16,6 +17,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/backend"
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/diag"
+	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/stack/unit"
 )
 
@@ -45,6 +47,8 @@ type rival struct{ from, to string }
 func (c *copier) placeState(from, to string) error {
 	fresh, old := unit.ReadSnapshot(from), unit.ReadSnapshot(to)
 	switch hash := unit.Hash(string(fresh.Data)); {
+	case fresh.Err != nil || old.Err != nil:
+		return cmp.Or(fresh.Err, old.Err)
 	case len(fresh.Data) == 0:
 	case len(old.Data) > 0 && !bytes.Equal(fresh.Data, old.Data) && c.notes.States[to] != unit.Hash(string(old.Data)):
 		if r := (rival{from, to}); !slices.Contains(c.rivals, r) {
@@ -103,8 +107,11 @@ func statePath(c *unit.Config) (string, bool) {
 	}
 	entries, _ := os.ReadDir(c.Place.Dir) // loading the module reports what cannot be read
 	for _, e := range entries {
-		src, _ := os.ReadFile(filepath.Join(c.Place.Dir, e.Name()))
-		if !isCode(e.Name()) || !bytes.Contains(src, []byte("backend")) {
+		if !isCode(e.Name()) {
+			continue
+		}
+		src, _ := limit.Source.ReadFile(filepath.Join(c.Place.Dir, e.Name()))
+		if !bytes.Contains(src, []byte("backend")) {
 			continue
 		}
 		file, diags := config.ParseFile(src, e.Name())

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/hashicorp/hcl/v2"
+
+	"github.com/terrace-iac/terrace/internal/syntax"
 )
 
 // awaited lists the outputs that an unknown field waits for. When its references do not tell, that
@@ -38,7 +40,7 @@ func (t *tracer) follow(f *field) {
 		return
 	}
 	for _, reference := range f.expr.references {
-		path := pathOf(reference)
+		path := syntax.Names(reference)
 		ctx := &hcl.EvalContext{Variables: f.scope.variables().pick([][]string{path}).AsValueMap()}
 		v, diags := reference.TraverseAbs(ctx)
 		// The steps may also follow a local or an include that holds a whole configuration.

@@ -2,6 +2,7 @@ package unit
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/terrace-iac/terrace/internal/environ"
+	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 // FindProgram searches the PATH of env. A name with a slash is taken from dir.
@@ -29,20 +31,37 @@ func (d *document) run(args []string, env environ.Env, quiet bool) (string, erro
 	if err != nil {
 		return "", err
 	}
-	var stdout, stderr bytes.Buffer
+	var stdout, stderr capped
 	cmd := exec.CommandContext(d.ctx, program, args[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = d.dir, env.With(map[string]string{"PWD": d.dir}).Pairs(), &stdout, &stderr
 	cmd.WaitDelay = time.Second // for a child that it leaves running
-	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		return "", errors.New(strings.TrimSpace(fmt.Sprintf("%s failed: %s\n%s", args[0], err, &stderr)))
+	err = cmd.Run()
+	if tooMuch := cmp.Or(stdout.err, stderr.err); tooMuch != nil {
+		return "", fmt.Errorf("cannot take what %s prints: %w", args[0], tooMuch)
+	}
+	if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		return "", errors.New(strings.TrimSpace(fmt.Sprintf("%s failed: %s\n%s", args[0], err, &stderr.text)))
 	}
 	if !quiet {
-		stderr.Write(stdout.Bytes())
+		stderr.text.Write(stdout.text.Bytes())
 	}
-	if d.options.Log != nil && stderr.Len() > 0 {
-		d.options.Log(d.dir, stderr.String())
+	if d.options.Log != nil && !d.discreet && stderr.text.Len() > 0 {
+		d.options.Log(d.dir, stderr.text.String())
 	}
-	return stdout.String(), nil
+	return stdout.text.String(), nil
+}
+
+// capped takes a program's output, up to the size of a configuration file.
+type capped struct {
+	text bytes.Buffer
+	err  error
+}
+
+func (c *capped) Write(p []byte) (int, error) {
+	if c.err = limit.Source.Check(int64(c.text.Len() + len(p))); c.err != nil {
+		return 0, c.err
+	}
+	return c.text.Write(p)
 }
 
 func (d *document) runCommand(args []string) (string, error) {

@@ -131,7 +131,9 @@ type RemoteState struct {
 	// Generate has Path and IfExists, and is nil if the module holds the backend block.
 	Generate    *Generate
 	DisableInit bool
-	Range       hcl.Range
+	// NoShortcut is disable_dependency_optimization: reading its outputs takes its code and hooks.
+	NoShortcut bool
+	Range      hcl.Range
 }
 
 // Generate is a generate block.
@@ -188,16 +190,6 @@ type Ignore struct {
 type Pattern struct {
 	*regexp.Regexp
 	Negated bool
-}
-
-// Matches reports whether the first pattern that is found in the text is not a negated one.
-func Matches(patterns []Pattern, text string) bool {
-	for _, p := range patterns {
-		if p.MatchString(text) {
-			return !p.Negated
-		}
-	}
-	return false
 }
 
 // Role is the AWS role that a unit runs as.

@@ -168,6 +168,7 @@ func (d *document) remoteState() *RemoteState {
 		d.fail(f.at, "encryption is not supported", "terrace cannot read or write an encrypted state. Keep running this unit with Terragrunt and OpenTofu.")
 	}
 	state := &RemoteState{Backend: r.get("backend").text(), Config: map[string]cty.Value{}, DisableInit: r.get("disable_init").bool(), Range: r.at}
+	state.NoShortcut = r.get("disable_dependency_optimization").bool()
 	for name, value := range r.get("config").entries() {
 		state.Config[name], _ = value.UnmarkDeep()
 	}

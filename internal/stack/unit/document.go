@@ -24,6 +24,8 @@ type pass struct {
 	findsRole bool
 	// showsMocks is set for output that is only looked at.
 	showsMocks bool
+	// discreet is set while a function with a sensitive argument runs.
+	discreet bool
 
 	reads   map[string]bool
 	read    map[string]*reading

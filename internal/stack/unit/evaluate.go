@@ -10,6 +10,7 @@ import (
 	"github.com/zclconf/go-cty/cty/function"
 
 	"github.com/terrace-iac/terrace/internal/diag"
+	"github.com/terrace-iac/terrace/internal/syntax"
 )
 
 // node is a value of which only the parts that are asked for are computed: a leaf, or an object.
@@ -58,28 +59,13 @@ func (n *node) pick(paths [][]string) cty.Value {
 	return cty.ObjectVal(attributes)
 }
 
-// pathOf is the names in a reference, as far as they go.
-func pathOf(reference hcl.Traversal) []string {
-	path := []string{reference.RootName()}
-	for _, step := range reference[1:] {
-		if attribute, ok := step.(hcl.TraverseAttr); ok {
-			path = append(path, attribute.Name)
-		} else if index, ok := step.(hcl.TraverseIndex); ok && index.Key.Type() == cty.String {
-			path = append(path, index.Key.AsString())
-		} else {
-			break
-		}
-	}
-	return path
-}
-
 func (s *scope) evaluate(x *expression) cty.Value {
 	ctx := (&hcl.EvalContext{Functions: s.functionsIn(s.options.Cwd)}).NewChild()
 	ctx.Variables = map[string]cty.Value{}
 	if len(x.references) > 0 {
 		paths := make([][]string, len(x.references))
 		for i, reference := range x.references {
-			paths[i] = pathOf(reference)
+			paths[i] = syntax.Names(reference)
 		}
 		maps.Insert(ctx.Variables, maps.All(s.variables().pick(paths).AsValueMap()))
 	}
@@ -165,7 +151,7 @@ func byLabel(records []*record, each func(*record) *node) *node {
 // since only what the expression refers to was in scope.
 func (s *scope) explain(d *hcl.Diagnostic, x *expression) {
 	for _, reference := range x.references {
-		path := pathOf(reference)
+		path := syntax.Names(reference)
 		step := slices.IndexFunc(reference[:len(path)], func(t hcl.Traverser) bool { return d.Subject != nil && t.SourceRange() == *d.Subject })
 		switch {
 		case step == 0 && d.Summary == "Unknown variable":

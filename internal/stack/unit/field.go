@@ -23,6 +23,7 @@ type field struct {
 	compute func() cty.Value
 	result  cty.Value
 	done    bool
+	busy    bool // it is being computed
 }
 
 func (s *scope) field(name string, x *expression, ty cty.Type) *field {
@@ -62,17 +63,17 @@ func (f *field) value() cty.Value {
 		return f.result
 	}
 	d := f.scope.document
-	if i := slices.Index(d.evaluating, f); i >= 0 {
+	if f.busy {
 		var names []string
-		for _, step := range d.evaluating[i:] {
+		for _, step := range d.evaluating[slices.Index(d.evaluating, f):] {
 			names = append(names, fmt.Sprintf("%s (line %d)", step.name, step.at.Start.Line))
 		}
 		d.fail(f.at, "Value refers to itself", fmt.Sprintf("%s -> %s. Remove one of these references.", strings.Join(names, " -> "), f.name))
 		return cty.DynamicVal
 	}
-	d.evaluating = append(d.evaluating, f)
+	d.evaluating, f.busy = append(d.evaluating, f), true
 	f.result, f.done = f.compute(), true
-	d.evaluating = d.evaluating[:len(d.evaluating)-1]
+	d.evaluating, f.busy = d.evaluating[:len(d.evaluating)-1], false
 	return f.result
 }
 

@@ -69,17 +69,32 @@ func (s *scope) function(name string) (function.Function, bool) {
 		if b.most >= 0 && len(args) > b.most {
 			return cty.NilVal, fmt.Errorf("it takes at most %d arguments", b.most)
 		}
-		texts := make([]string, len(args))
-		for i, arg := range args {
-			texts[i] = arg.AsString()
-		}
-		return b.call(texts)
+		return s.call(b, args)
 	}}
-	parameter := function.Parameter{Name: "argument", Type: cty.String}
+	parameter := function.Parameter{Name: "argument", Type: cty.String, AllowMarked: true}
 	if spec.Params = slices.Repeat([]function.Parameter{parameter}, b.least); b.most != b.least {
 		spec.VarParam = &parameter
 	}
 	return function.New(spec), true
+}
+
+// call shows nothing that could repeat a sensitive argument: neither the error, nor what a program prints.
+func (s *scope) call(b builtin, args []cty.Value) (cty.Value, error) {
+	texts := make([]string, len(args))
+	for i, arg := range args {
+		arg, _ = arg.Unmark()
+		texts[i] = arg.AsString()
+	}
+	defer func(before bool) { s.discreet = before }(s.discreet)
+	s.discreet = slices.ContainsFunc(args, cty.Value.IsMarked)
+	result, err := b.call(texts)
+	switch {
+	case err == nil:
+		return result.WithSameMarks(args...), nil
+	case s.discreet:
+		err = errors.New("the reason is not shown, because it could reveal a sensitive argument")
+	}
+	return cty.NilVal, err
 }
 
 // recording notes the file that a function's first argument names.

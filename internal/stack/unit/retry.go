@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode"
 
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 )
@@ -23,6 +24,22 @@ func transientErrors() []string {
 		`(?s).*SSM parameter: TooManyUpdates.*`,
 		`NoSuchBucket: The specified bucket does not exist`,
 	}
+}
+
+// Matches reports whether the first pattern that is found in the text is not a negated one.
+//
+// Terragrunt matches them against the text as one line, with most punctuation turned into spaces,
+// so a pattern may reach from an error's summary into its detail. Both forms are tried.
+func Matches(patterns []Pattern, text string) bool {
+	line := strings.Join(strings.FieldsFunc(text, func(r rune) bool {
+		return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune(`./'"():=-`, r)
+	}), " ")
+	for _, p := range patterns {
+		if p.MatchString(text) || p.MatchString(line) {
+			return !p.Negated
+		}
+	}
+	return false
 }
 
 const defaultAttempts, defaultSleepSeconds = 3, 5

@@ -130,7 +130,7 @@ func (s *scope) featuresNode() *node {
 	return n
 }
 
-// feature is a flag's value. One from the command line takes the type of a primitive default.
+// feature is a flag's value. One from the command line is a string, unless the default is a bool.
 func (d *document) feature(r *record) cty.Value {
 	fallback := r.get("default").value()
 	text, set := d.options.Features[r.label]
@@ -138,12 +138,12 @@ func (d *document) feature(r *record) cty.Value {
 	case !set:
 		r.checkRequired()
 		return fallback
-	case !fallback.Type().IsPrimitiveType():
+	case fallback.Type() != cty.Bool:
 		return cty.StringVal(text)
 	}
 	v, err := convert.Convert(cty.StringVal(text), fallback.Type())
 	if err != nil {
-		d.fail(r.at, "Invalid value for a feature", "--feature "+r.label+" must be set to a "+fallback.Type().FriendlyName()+", as its default is.")
+		d.fail(r.at, "Invalid value for a feature", "--feature "+r.label+" must be set to a bool, as its default is.")
 		return cty.DynamicVal
 	}
 	return v

@@ -3,10 +3,14 @@ package unit
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/terrace-iac/terrace/internal/diag"
+	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 // Snapshot is as much of a local state as tells it from another.
@@ -17,18 +21,22 @@ type Snapshot struct {
 	Outputs   map[string]struct{}
 	Data      []byte `json:"-"` // empty if there is no such file
 	Damaged   bool   `json:"-"`
+	Err       error  `json:"-"` // why a file that is there cannot be read; it then counts as damaged
 }
 
 // ReadSnapshot reads the state at path.
 func ReadSnapshot(path string) (s Snapshot) {
-	s.Data, _ = os.ReadFile(path)
+	var err error
+	if s.Data, err = limit.State.ReadFile(path); err != nil && isFile(path) {
+		return Snapshot{Damaged: true, Err: fmt.Errorf("cannot read the state %s: %w", path, diag.WithoutPath(err))}
+	}
 	s.Damaged = len(s.Data) > 0 && json.Unmarshal(s.Data, &s) != nil
 	return s
 }
 
 // Follows reports whether s is the other state, or a later version of it.
 func (s Snapshot) Follows(other Snapshot) bool {
-	return bytes.Equal(s.Data, other.Data) || s.Lineage != "" && s.Lineage == other.Lineage && s.Serial > other.Serial
+	return other.Err == nil && bytes.Equal(s.Data, other.Data) || s.Lineage != "" && s.Lineage == other.Lineage && s.Serial > other.Serial
 }
 
 // keepStateBeside leaves a unit running where its state is, unless a copy in the cache has gone on
@@ -60,7 +68,7 @@ func statesIn(dir string) map[string]Snapshot {
 	}
 	all := map[string]Snapshot{}
 	for _, name := range names {
-		if s := ReadSnapshot(filepath.Join(dir, name)); len(s.Data) > 0 {
+		if s := ReadSnapshot(filepath.Join(dir, name)); len(s.Data) > 0 || s.Damaged {
 			all[name] = s
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -150,8 +149,8 @@ func rebuilt(v cty.Value, change func(cty.Value) cty.Value) cty.Value {
 }
 
 // Arguments is what extra_arguments puts before the user's arguments to the command.
-// When a saved plan is applied, variables are left out. Call it once the unit is staged.
-func (c *Config) Arguments(command string, savedPlan bool) (args []string, diags hcl.Diagnostics) {
+// When a saved plan is applied, variables are left out.
+func (c *Config) Arguments(command string, savedPlan bool) (args []string) {
 	for _, extra := range c.ExtraArguments {
 		if !slices.Contains(extra.Commands, command) {
 			continue
@@ -167,14 +166,13 @@ func (c *Config) Arguments(command string, savedPlan bool) (args []string, diags
 		if savedPlan {
 			continue
 		}
+		// A required file may be yet to be copied, generated or written by a hook. An optional one is
+		// looked for from the unit, although the engine reads it from the working directory.
 		for i, name := range slices.Concat(extra.RequiredVarFiles, extra.OptionalVarFiles) {
-			if _, err := os.Stat(environ.Resolve(c.Place.Dir, name)); err == nil {
+			if i < len(extra.RequiredVarFiles) || exists(environ.Resolve(c.Dir, name)) {
 				args = append(args, "-var-file="+name)
-			} else if i < len(extra.RequiredVarFiles) {
-				diags = diags.Extend(diag.Error(extra.Range, "Required variables file is missing",
-					fmt.Sprintf("Cannot read %s: %s. Create it, or move it to optional_var_files.", name, diag.WithoutPath(err))))
 			}
 		}
 	}
-	return args, diags
+	return args
 }

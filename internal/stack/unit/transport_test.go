@@ -71,16 +71,13 @@ inputs = { own = "in", outer = "in", extra = "in", cleared = null, huge = format
 func TestArguments(t *testing.T) {
 	dir := t.TempDir()
 	equal(t, os.WriteFile(filepath.Join(dir, "there"), nil, 0o644), nil)
-	c := &unit.Config{Place: unit.Place{Dir: dir}, ExtraArguments: []unit.ExtraArguments{
+	c := &unit.Config{Outline: unit.Outline{Dir: dir}, ExtraArguments: []unit.ExtraArguments{
 		{Commands: []string{"apply"}, Arguments: []string{"-var", "a=b", "-var=c=d", "-lock=false"}, OptionalVarFiles: []string{"absent", "there"}},
 		{Commands: []string{"plan"}, RequiredVarFiles: []string{"absent"}},
 	}}
-	args, _ := c.Arguments("apply", false)
-	equal(t, args, []string{"-var", "a=b", "-var=c=d", "-lock=false", "-var-file=there"})
-	args, _ = c.Arguments("apply", true)
-	equal(t, args, []string{"-lock=false"})
-	_, diags := c.Arguments("plan", false)
-	equal(t, diags.HasErrors(), true)
+	equal(t, c.Arguments("apply", false), []string{"-var", "a=b", "-var=c=d", "-lock=false", "-var-file=there"})
+	equal(t, c.Arguments("apply", true), []string{"-lock=false"})
+	equal(t, c.Arguments("plan", false), []string{"-var-file=absent"})
 }
 
 func TestPrograms(t *testing.T) {
