@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/zclconf/go-cty/cty"
 )
 
 func TestKilledRunIsReplayedAndSavedFirst(t *testing.T) {
@@ -214,6 +216,16 @@ func TestUnlockedRunDoesNotOverwrite(t *testing.T) {
 		w.apply("theirs")
 		w.says(fmt.Sprint(slow.Commit(w.create(slow, "mine"))), "something else has written")
 		w.holds(w.stored(), "theirs")
+	})
+}
+
+func TestOutputThatCannotBeStoredCostsNoObject(t *testing.T) {
+	everySite(t, func(w *site) {
+		s := w.open()
+		end := w.create(s, "a")
+		end.Outputs["ratio"] = Output{Value: cty.PositiveInfinity}
+		w.says(fmt.Sprint(s.Commit(end)), `saved without output "ratio"`)
+		w.holds(w.stored(), "a")
 	})
 }
 

@@ -112,6 +112,7 @@ func (s *Session) snapshot(final bool) (*State, error) {
 // Commit stores end. If it cannot, the work stays in the journal and goes to errored.tfstate,
 // and the error says how to recover.
 func (s *Session) Commit(end *State) error {
+	end, dropped := withoutBadOutputs(end)
 	s.sending.Lock()
 	defer s.sending.Unlock()
 	s.mu.Lock()
@@ -119,9 +120,23 @@ func (s *Session) Commit(end *State) error {
 	s.mu.Unlock()
 	next, err := s.snapshot(true)
 	if err == nil {
-		return nil
+		return dropped
 	}
 	return fmt.Errorf("writing %s failed: %w.\n\n%s", s.store.Location(), err, s.rescue(next, err))
+}
+
+// withoutBadOutputs keeps a value that JSON cannot hold, such as infinity, from costing a run all its work.
+func withoutBadOutputs(s *State) (*State, error) {
+	kept := *s
+	kept.Outputs = maps.Clone(s.Outputs)
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(s.Outputs)) {
+		if _, err := encodeOutput(s.Outputs[name]); err != nil {
+			delete(kept.Outputs, name)
+			errs = append(errs, fmt.Errorf("the state was saved without output %q: %w", name, err))
+		}
+	}
+	return &kept, errors.Join(errs...)
 }
 
 // rescue keeps a state that the backend did not take, and says how to get it back.

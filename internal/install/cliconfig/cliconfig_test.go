@@ -113,3 +113,16 @@ func TestMistakesAreNamedWithoutSecrets(t *testing.T) {
 		}
 	}
 }
+
+func TestFilesPastTheLimits(t *testing.T) {
+	dir := t.TempDir()
+	registry.Files{"deep": "a = " + strings.Repeat("[", 1001), "large": ""}.Write(t, dir)
+	if err := os.Truncate(filepath.Join(dir, "large"), 64<<20+1); err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]string{"deep": "limit of 1000", "large": "limit of 64 MiB"} {
+		if _, diags := cliconfig.Load(dir, environ.Env{"TF_CLI_CONFIG_FILE": name}); !strings.Contains(diags.Error(), want) {
+			t.Errorf("%s: got %v", name, diags)
+		}
+	}
+}

@@ -19,6 +19,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/environ"
+	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 // decoder reads one file. These files hold tokens, so no message quotes a value or carries a range
@@ -48,6 +49,10 @@ func (c *Config) decode(file string, data []byte) (diags hcl.Diagnostics) {
 	if d.diags = config.CheckText(data, file); d.diags != nil {
 		return nil
 	}
+	if tooDeep(data) {
+		d.fail(0, fmt.Sprintf("brackets are nested deeper than the limit of %d", limit.Nesting))
+		return nil
+	}
 	parsed, err := hcl1.ParseBytes(bytes.TrimPrefix(data, []byte("\uFEFF")))
 	if err != nil {
 		at := &parser.PosError{}
@@ -59,6 +64,22 @@ func (c *Config) decode(file string, data []byte) (diags hcl.Diagnostics) {
 		d.top(s)
 	}
 	return nil
+}
+
+// tooDeep finds what would overflow the parser's stack, which no recover can catch.
+func tooDeep(data []byte) bool {
+	depth := 0
+	for _, c := range data {
+		switch c {
+		case '[', '{':
+			if depth++; depth > limit.Nesting {
+				return true
+			}
+		case ']', '}':
+			depth = max(depth-1, 0)
+		}
+	}
+	return false
 }
 
 // top passes over other names: they are settings of the peers that do not concern installing.
