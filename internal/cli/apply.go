@@ -135,6 +135,7 @@ func (a *applier) applySaved(ctx context.Context, r *run, w *workdir.Workdir, pa
 	case again:
 		r.applyCovered(ctx, w, prepared, p, p.Options, engine.Approval{Stages: a.stageMode(true)})
 	default:
+		r.view.Resuming(p)
 		r.apply(ctx, w, prepared, p, engine.Approval{Stages: a.stageMode(true)})
 	}
 }

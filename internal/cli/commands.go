@@ -6,6 +6,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -47,6 +48,7 @@ func commands() []command {
 		untaintCommand(),
 		stateListCommand(),
 		stateShowCommand(),
+		stateIdentitiesCommand(),
 		stateMvCommand(),
 		stateRmCommand(),
 		statePullCommand(),
@@ -80,6 +82,7 @@ func commands() []command {
 type command struct {
 	name    string // such as "plan" or "state list"
 	args    string // what follows the flags, such as "[NAME]" or "ADDRESS ID"; see arity
+	alias   string // another name that a peer has for it; help leaves it out
 	summary string // one line, with no full stop
 	about   string // more for its help page; may be empty
 	example string // one or more lines to type
@@ -114,9 +117,11 @@ func (c command) arity() (least, most int) {
 // find returns the command with the longest name that args begin with, and the arguments after it.
 func find(args []string) (found command, rest []string, ok bool) {
 	for _, c := range commands() {
-		words := strings.Fields(c.name)
-		if len(args) >= len(words) && slices.Equal(args[:len(words)], words) && len(c.name) > len(found.name) {
-			found, rest, ok = c, args[len(words):], true
+		for _, name := range []string{c.name, cmp.Or(c.alias, c.name)} {
+			words := strings.Fields(name)
+			if len(args) >= len(words) && slices.Equal(args[:len(words)], words) && len(c.name) > len(found.name) {
+				found, rest, ok = c, args[len(words):], true
+			}
 		}
 	}
 	return found, rest, ok

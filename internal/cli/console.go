@@ -182,10 +182,7 @@ func (r *run) evaluate(evaluator *engine.Evaluator, src string) string {
 	if !r.ok(diags) {
 		return ""
 	}
-	if ty, ok := funcs.AsType(v); ok {
-		return view.Type(ty) + "\n"
-	}
-	if funcs.TypeMark.In(v) {
+	if _, isType := funcs.AsType(v); !isType && funcs.TypeMark.In(v) {
 		r.fail("Invalid use of type function", "A type can only be shown. Make the call the whole expression.")
 		return ""
 	}

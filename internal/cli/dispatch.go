@@ -65,8 +65,9 @@ func (r *run) globalFlags(args []string) (rest []string, ok bool) {
 
 func (r *run) chdir(dir string) bool {
 	r.options.Dir = r.path(dir)
-	if info, err := os.Stat(r.options.Dir); err != nil || !info.IsDir() {
-		r.fail("Invalid -chdir option", fmt.Sprintf("There is no folder %q. Write -chdir=DIR before the command.", dir))
+	// An empty one is a script's variable that was not set, and this is not the folder that it meant.
+	if info, err := os.Stat(r.options.Dir); dir == "" || err != nil || !info.IsDir() {
+		r.fail("Invalid working directory", fmt.Sprintf("There is no folder %q. Name the root module's.", dir))
 		return false
 	}
 	return true
@@ -126,11 +127,11 @@ func (r *run) unknownCommand(group []string, word string) {
 
 func isHelp(arg string) bool { return arg == "-h" || arg == "-help" || arg == "--help" }
 
-// parse reads the command's flags from TF_CLI_ARGS, then TF_CLI_ARGS_name, then the command line,
-// so that the later ones win. It returns the other arguments.
+// parse reads the command's flags from TF_CLI_ARGS_name, then TF_CLI_ARGS, then the command line,
+// so that the later ones win, as on the peers. It returns the other arguments.
 func (r *run) parse(f *flags, typed []string) (args []string, ok bool) {
 	c := r.command
-	for _, name := range []string{"TF_CLI_ARGS", "TF_CLI_ARGS_" + strings.NewReplacer(" ", "_", "-", "_").Replace(c.name)} {
+	for _, name := range []string{"TF_CLI_ARGS_" + strings.NewReplacer(" ", "_", "-", "_").Replace(c.name), "TF_CLI_ARGS"} {
 		words, err := shellquote.Split(r.Env[name])
 		if err != nil {
 			r.fail("Invalid "+name, fmt.Sprintf("It cannot be split into words as a shell would: %s.", err))

@@ -87,10 +87,20 @@ func (f *flags) events() {
 	f.BoolVar(&f.run.look.JSON, "json", false, "Print one JSON event a line. Nothing is asked.")
 }
 
-// warnings declares -compact-warnings.
+// warnings declares the flags that choose which warnings are shown, and how.
 func (f *flags) warnings() {
 	f.BoolVar(&f.run.look.CompactWarnings, "compact-warnings", false, "Show only the summary of each warning, unless there are errors.")
-	f.ignored("consolidate-warnings", "consolidate-errors")
+	f.Var(negated{&f.run.look.EveryWarning}, "consolidate-warnings", "Show each of the warnings that are alike.")
+	f.ignored("consolidate-errors")
+	f.Func("deprecation", "Warn of deprecated variables and outputs in a `SCOPE`: module:all, module:local or module:none.", func(scope string) error {
+		unwanted, ok := map[string][]diag.Deprecation{
+			"module:all": nil, "module:local": {diag.InFetchedModule}, "module:none": {diag.InFetchedModule, diag.InLocalModule},
+		}[scope]
+		if f.run.unwanted = unwanted; !ok {
+			return errors.New("it must be module:all, module:local or module:none")
+		}
+		return nil
+	})
 }
 
 // sensitive declares -show-sensitive.

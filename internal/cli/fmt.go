@@ -60,6 +60,9 @@ func (c *formatter) targets(ctx context.Context, targets []string) {
 		c.source("<stdin>", c.lines)
 	}
 	for _, target := range targets {
+		if relative, err := filepath.Rel(c.options.Dir, target); err == nil && filepath.IsLocal(relative) {
+			target = relative
+		}
 		switch info, err := os.Stat(c.path(target)); {
 		case err != nil:
 			c.fail("No file or directory at "+target, "Name files or folders that exist, or only - for standard input.")

@@ -35,13 +35,14 @@ func (c *initializer) declare(f *flags) {
 	f.warnings()
 	f.testDirectory()
 	f.Var(negated{&c.SkipBackend}, "backend", "Do not set up the backend. validate does not need it.")
+	f.Var(negated{&c.SkipBackend}, "cloud", "")
 	f.Var(negated{&c.SkipModules}, "get", "Do not install modules.")
 	f.list(&c.BackendConfig, "backend-config", "Add to the backend block a `SETTING`: NAME=VALUE, or a file of them.")
 	f.BoolVar(&c.Reconfigure, "reconfigure", false, "Use the backend as it is now configured, and copy nothing from the previous one.")
 	f.BoolVar(&c.Migrate, "migrate-state", false, "Copy every workspace from the previous backend, after asking.")
 	f.BoolVar(&c.ForceCopy, "force-copy", false, "As -migrate-state, without asking.")
 	f.BoolVar(&c.Upgrade, "upgrade", false, "Select the newest versions that the constraints allow.")
-	f.list(&c.PluginDirs, "plugin-dir", "Look for providers only in a `DIR`.")
+	f.list(&c.PluginDirs, "plugin-dir", "Look for providers only in a `DIR`, in later inits too, until one is given -plugin-dir= with no folder.")
 	f.StringVar(&c.from, "from-module", "", "First copy the module at a `SOURCE` into this folder, which must have no configuration.")
 	f.Func("lockfile", "With the `MODE` readonly, fail if the lock file would have to change.", func(mode string) error {
 		if c.ReadOnly = mode == "readonly"; !c.ReadOnly && mode != "" {
@@ -66,10 +67,10 @@ func (c *initializer) run(ctx context.Context, r *run, _ []string) {
 		return
 	}
 	if w.RequireFiles(ctx).HasErrors() {
-		r.view.Message("Terrace initialized in an empty directory!\n\nThere is no .tf or .tofu file here yet.")
+		r.view.Initializing("output_init_empty_message", r.product()+" initialized in an empty directory!\n\nThere is no .tf or .tofu file here yet.")
 		return
 	}
-	c.Tell = r.view.Message
+	c.Tell = r.view.Initializing
 	if r.canAsk() {
 		c.Confirm = func(question, detail string) (bool, bool) { return r.confirm(ctx, question, detail) }
 	}
@@ -77,9 +78,9 @@ func (c *initializer) run(ctx context.Context, r *run, _ []string) {
 		return
 	}
 	// Wrappers look for this line under the name that they called.
-	r.view.Message("\n" + r.product() + " has been successfully initialized!")
-	if !r.inAutomation() && !r.look.JSON {
-		r.view.Message("\nTo see what would change, run: " + r.spell("plan"))
+	r.view.Initializing("output_init_success_message", "\n"+r.product()+" has been successfully initialized!")
+	if !r.inAutomation() {
+		r.view.Initializing("output_init_success_cli_message", "\nTo see what would change, run: "+r.spell("plan"))
 	}
 }
 

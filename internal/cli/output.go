@@ -30,6 +30,7 @@ func outputCommand() command {
 			f.BoolVar(&c.asJSON, "json", false, "Print JSON.")
 			f.BoolVar(&c.raw, "raw", false, "Print one string, number or bool, with no quotes and no newline.")
 			f.sensitive()
+			f.warnings()
 			return c.run
 		},
 	}

@@ -30,6 +30,8 @@ func planCommand() command {
 			p := &planner{}
 			p.all(f)
 			f.stateFile()
+			f.String("state-out", "", "") // a plan writes no state
+			f.String("backup", "", "")
 			f.StringVar(&p.out, "out", "", "Save the plan to a `FILE`, for apply. It holds secrets, as the state does.")
 			f.StringVar(&p.generate, "generate-config-out", "", "Write a block for each imported resource that has none, to a new `FILE`.")
 			f.BoolVar(&p.detailed, "detailed-exitcode", false, "Exit with status 2 if there are changes.")

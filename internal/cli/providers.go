@@ -3,7 +3,9 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
@@ -93,6 +95,12 @@ func providersMirrorCommand() command {
 		setup: func(f *flags) action {
 			var platforms []string
 			f.platforms(&platforms)
+			f.BoolFunc("lock-file", "", func(value string) error {
+				if on, _ := strconv.ParseBool(value); !on {
+					return errors.New("terrace always mirrors the versions in the lock file")
+				}
+				return nil
+			})
 			return onConfiguration(f, func(ctx context.Context, r *run, w *workdir.Workdir, loaded *config.Loaded, args []string) {
 				r.ok(w.Install.MirrorProviders(ctx, install.NeedsOf(loaded.WithTests(), nil), r.path(args[0]), platforms))
 			})

@@ -60,7 +60,7 @@ The first Ctrl-C or SIGTERM starts nothing new, waits for the work under way and
 | Variable | Effect |
 |---|---|
 | ´TF_VAR_name´ | Sets a variable of the root module. Variables files, ´-var´ and ´-var-file´ win over it. |
-| ´TF_CLI_ARGS´, ´TF_CLI_ARGS_command´ | Flags for every command, or for one, such as ´TF_CLI_ARGS_state_list´. They are split as a shell would, and the command line wins. |
+| ´TF_CLI_ARGS´, ´TF_CLI_ARGS_command´ | Flags for every command, or for one, such as ´TF_CLI_ARGS_state_list´. They are split as a shell would, and the command line wins over both, and ´TF_CLI_ARGS´ over the other. |
 | ´TF_INPUT´ | ´0´ or ´false´ is ´-input=false´. |
 | ´TF_IN_AUTOMATION´ | Any value leaves out the progress bar, and advice on what to type next. |
 | ´TF_WORKSPACE´ | The workspace, in place of the selected one. |

@@ -16,6 +16,7 @@ func refreshCommand() command {
 			p := &planFlags{refreshOnly: true}
 			p.scope(f)
 			f.stateFiles()
+			f.ignored("refresh")
 			return func(ctx context.Context, r *run, _ []string) { runRefresh(ctx, r, p) }
 		},
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -36,9 +37,10 @@ type run struct {
 	status  int
 
 	// Flags fill these in.
-	options workdir.Options // Dir is where the command runs, after -chdir
-	look    view.Options
-	input   bool // questions may be asked
+	options  workdir.Options // Dir is where the command runs, after -chdir
+	look     view.Options
+	input    bool // questions may be asked
+	unwanted []diag.Deprecation
 
 	view     view.View
 	shared   *workdir.Shared
@@ -60,7 +62,7 @@ func newRun(p Process) *run {
 	if onTerminal {
 		r.look.Width, _, _ = term.GetSize(fd) // 0 if it has none
 	}
-	capable := onTerminal && p.Env["TERM"] != "dumb"
+	capable := onTerminal && p.Env["TERM"] != "dumb" && enableEscapes(fd)
 	r.look.Color = p.Env["NO_COLOR"] == "" && (capable || cmp.Or(p.Env["FORCE_COLOR"], "0") != "0")
 	r.look.Progress = capable && r.look.Width > 0 && !r.inAutomation() && r.logLevel() == ""
 	return r
@@ -96,7 +98,7 @@ func (r *run) show() {
 	if r.view != nil {
 		return
 	}
-	r.look.Stdout, r.look.Stderr = r.Stdout, r.Stderr
+	r.look.Stdout, r.look.Stderr, r.look.AsOpenTofu = r.Stdout, r.Stderr, r.peer() == "tofu"
 	if r.command.document {
 		r.look.Stdout, r.look.Progress = r.Stderr, false
 	}
@@ -106,7 +108,7 @@ func (r *run) show() {
 
 // ok shows diagnostics, and reports whether they are free of errors. If not, the command fails.
 func (r *run) ok(diags hcl.Diagnostics) bool {
-	if len(diags) == 0 {
+	if diags = r.wanted(diags); len(diags) == 0 {
 		return true
 	}
 	r.show()
@@ -118,6 +120,14 @@ func (r *run) ok(diags hcl.Diagnostics) bool {
 		r.status = statusFailed
 	}
 	return !diags.HasErrors()
+}
+
+// wanted drops the warnings that -deprecation turns off.
+func (r *run) wanted(diags hcl.Diagnostics) hcl.Diagnostics {
+	return slices.DeleteFunc(slices.Clone(diags), func(d *hcl.Diagnostic) bool {
+		where, ok := d.Extra.(diag.Deprecation)
+		return ok && slices.Contains(r.unwanted, where)
+	})
 }
 
 // check is ok for an error, which may be nil.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/install"
 	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/plan"
@@ -16,8 +17,8 @@ import (
 
 // shower is the show command.
 type shower struct {
-	asJSON, state bool
-	plan          string
+	asJSON, state, config bool
+	plan                  string
 }
 
 func showCommand() command {
@@ -29,6 +30,8 @@ func showCommand() command {
 			c := &shower{}
 			f.variables()
 			f.sensitive()
+			f.warnings()
+			f.BoolVar(&c.config, "config", false, "Show the configuration. It needs -json.")
 			f.BoolVar(&c.asJSON, "json", false, "Print JSON. It holds sensitive values in clear.")
 			f.BoolVar(&c.state, "state", false, "Show the current state. This is the default.")
 			f.StringVar(&c.plan, "plan", "", "Show the saved plan in a `FILE`.")
@@ -39,12 +42,18 @@ func showCommand() command {
 
 func (c *shower) run(ctx context.Context, r *run, args []string) {
 	path := cmp.Or(append(args, c.plan)...)
-	if c.state && path != "" || c.plan != "" && len(args) > 0 {
-		r.fail("Incompatible flags", "Give only one of -state, -plan and a file.")
+	if c.state && path != "" || c.plan != "" && len(args) > 0 || c.config && (c.state || path != "" || !c.asJSON) {
+		r.fail("Incompatible flags", "Give only one of -state, -plan, a file, and -config with -json.")
 		return
 	}
 	w := r.open(ctx)
 	if w == nil {
+		return
+	}
+	if c.config {
+		if tree, schemas := r.describeConfig(ctx, w, nil); tree != nil && r.ok(w.RequireFiles(ctx)) {
+			r.printJSON(export.Config(tree, schemas))
+		}
 		return
 	}
 	if path == "" {
@@ -91,18 +100,28 @@ func isStored(s *state.State) bool {
 	return s.Lineage != "" || len(s.Objects) > 0 || len(s.Outputs) > 0
 }
 
-func (c *shower) showPlan(ctx context.Context, r *run, w *workdir.Workdir, p *plan.Plan) {
+// describeConfig gives the configuration, and the schemas for it and for a state that may be nil.
+// The tree is nil after an error.
+func (r *run) describeConfig(ctx context.Context, w *workdir.Workdir, s *state.State) (*config.Tree, view.Schemas) {
 	loaded, diags := w.Load(ctx)
 	if diags.HasErrors() {
 		r.ok(diags)
-		return
+		return nil, nil
 	}
-	schemas, diags := w.Schemas(ctx, install.NeedsOf(loaded.Tree, p.Stored))
+	schemas, diags := w.Schemas(ctx, install.NeedsOf(loaded.Tree, s))
 	if !r.ok(diags) {
+		return nil, nil
+	}
+	return loaded.Tree, schemas
+}
+
+func (c *shower) showPlan(ctx context.Context, r *run, w *workdir.Workdir, p *plan.Plan) {
+	tree, schemas := r.describeConfig(ctx, w, p.Stored)
+	if tree == nil {
 		return
 	}
 	if c.asJSON {
-		r.printJSON(export.Plan(p, loaded.Tree, schemas))
+		r.printJSON(export.Plan(p, tree, schemas))
 		return
 	}
 	look := r.look

@@ -57,12 +57,16 @@ var asTheyAre = []string{"fmt", "modules", "version", "help", "completion", "met
 
 // dispatchUnits carries out the command line if it is Terragrunt's, and reports whether it was.
 func (r *run) dispatchUnits(args []string) bool {
-	dir := r.Cwd
+	dir := "."
 	if len(args) > 1 && args[0] == "-chdir" {
-		dir, args = r.path(args[1]), args[2:]
+		dir, args = args[1], args[2:]
 	} else if len(args) > 0 && strings.HasPrefix(args[0], "-chdir=") {
-		dir, args = r.path(strings.TrimPrefix(args[0], "-chdir=")), args[1:]
+		dir, args = strings.TrimPrefix(args[0], "-chdir="), args[1:]
 	}
+	if dir == "" {
+		return false // chdir refuses it
+	}
+	dir = r.path(dir)
 	line, diags := cmdline.Parse(args, r.Env)
 	if impliesAll(line, environ.Resolve(dir, line.String("working-dir"))) {
 		line, diags = cmdline.Parse(append([]string{"--all"}, args...), r.Env)

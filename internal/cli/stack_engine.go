@@ -13,7 +13,6 @@ import (
 	"github.com/terrace-iac/terrace/internal/backend"
 	"github.com/terrace-iac/terrace/internal/engine"
 	"github.com/terrace-iac/terrace/internal/event"
-	"github.com/terrace-iac/terrace/internal/install"
 	"github.com/terrace-iac/terrace/internal/plan"
 	"github.com/terrace-iac/terrace/internal/stack"
 	"github.com/terrace-iac/terrace/internal/state"
@@ -174,13 +173,12 @@ func (r *run) applyCovered(ctx context.Context, w *workdir.Workdir, prepared *wo
 }
 
 func (u *unitCall) showUncovered(ctx context.Context, r *run, w *workdir.Workdir, next *plan.Plan, uncovered []*plan.Change) bool {
-	loaded, _ := w.Load(ctx) // it has been planned
-	schemas, diags := w.Schemas(ctx, install.NeedsOf(loaded.Tree, next.Stored))
-	if r.ok(diags) {
+	tree, schemas := r.describeConfig(ctx, w, next.Stored)
+	if tree != nil {
 		u.Uncovered(next, uncovered, schemas)
 	}
 	r.flush()
-	return !diags.HasErrors()
+	return tree != nil
 }
 
 // ask shows what the approved plans did not, and asks about it while the other units' output is held.

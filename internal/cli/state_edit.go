@@ -93,7 +93,7 @@ type stateMover struct {
 
 func stateMvCommand() command {
 	return command{
-		name: "state mv", args: "SOURCE DESTINATION", summary: "Give an instance, resource or module another address in the state",
+		name: "state mv", alias: "state move", args: "SOURCE DESTINATION", summary: "Give an instance, resource or module another address in the state",
 		about:   "No real object is touched. A moved block does the same as part of a plan, where others can review it.",
 		example: "terrace state mv aws_instance.web module.app.aws_instance.web",
 		setup: func(f *flags) action {
@@ -151,7 +151,7 @@ func sameFile(a, b string) bool {
 
 func stateRmCommand() command {
 	return command{
-		name: "state rm", args: "ADDRESS...", summary: "Forget instances, resources or modules, without destroying them",
+		name: "state rm", alias: "state remove", args: "ADDRESS...", summary: "Forget instances, resources or modules, without destroying them",
 		about:   "A removed block does the same as part of a plan, where others can review it.",
 		example: "terrace state rm -dry-run module.legacy",
 		setup: func(f *flags) action {
@@ -173,6 +173,10 @@ func runStateRm(ctx context.Context, r *run, args []string, dry bool) {
 	}
 	s, verb := session.State(), "Would remove "
 	removed, err := refactor.RemoveState(s, targets)
+	if dry && len(removed) == 0 {
+		r.view.Message("Would have removed nothing.")
+		return
+	}
 	if !r.check("Invalid target address", err) {
 		return
 	}

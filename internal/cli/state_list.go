@@ -9,54 +9,79 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/addr"
 	"github.com/terrace-iac/terrace/internal/state"
+	"github.com/terrace-iac/terrace/internal/view/text"
 )
 
 func stateListCommand() command {
 	return command{
-		name: "state list", args: "[ADDRESS...]", summary: "List the resource instances in the state",
+		name: "state list", alias: "state ls", args: "[ADDRESS...]", summary: "List the resource instances in the state",
 		about:    "With addresses, it lists only those resources and modules.",
 		example:  "terrace state list module.network",
 		document: true,
 		setup: func(f *flags) action {
-			f.variables()
-			f.stateFile()
-			id := f.String("id", "", "List only the instances with this `ID`.")
-			return func(ctx context.Context, r *run, args []string) { runStateList(ctx, r, args, *id) }
+			return onInstances(f, func(r *run, _ *state.State, objects []addr.Object) {
+				var list strings.Builder
+				for _, o := range objects {
+					list.WriteString(o.ResourceInstance.String() + "\n")
+				}
+				r.print(list.String())
+			})
 		},
 	}
 }
 
-func runStateList(ctx context.Context, r *run, args []string, id string) {
-	targets, diags := parseTargets(r, "resource", args, nil)
-	if !r.ok(diags) {
-		return
+func stateIdentitiesCommand() command {
+	return command{
+		name: "state identities", args: "[ADDRESS...]", summary: "Print the identity of each resource instance that has one",
+		example:  "terrace state identities -json module.network",
+		document: true,
+		setup: func(f *flags) action {
+			asJSON := f.onlyJSON()
+			return onInstances(f, func(r *run, s *state.State, objects []addr.Object) {
+				identities := map[string]json.RawMessage{}
+				for _, o := range objects {
+					if identity := s.Objects[o].Identity; len(identity) > 0 {
+						identities[o.ResourceInstance.String()] = identity
+					}
+				}
+				if asJSON() {
+					r.printJSON(text.JSON(identities, "  "))
+				}
+			})
+		},
 	}
-	w := r.open(ctx)
-	if w == nil {
-		return
-	}
-	s, diags := w.ReadState(ctx)
-	if !r.ok(diags) {
-		return
-	}
-	if !r.requireStored(s) {
-		return
-	}
-	objects := slices.CompactFunc(s.Addresses(), func(a, b addr.Object) bool { return a.ResourceInstance == b.ResourceInstance })
-	for _, t := range targets {
-		if !slices.ContainsFunc(objects, func(o addr.Object) bool { return t.Contains(o.ResourceInstance) }) {
-			r.fail("Unknown address", fmt.Sprintf("The state holds nothing at %s. To see what it holds, run: terrace state list", t))
+}
+
+// onInstances makes an action that shows one object of each stored instance that the arguments and -id pick.
+func onInstances(f *flags, show func(*run, *state.State, []addr.Object)) action {
+	f.variables()
+	f.stateFile()
+	id := f.String("id", "", "Keep to the instances with this `ID`.")
+	return func(ctx context.Context, r *run, args []string) {
+		targets, diags := parseTargets(r, "resource", args, nil)
+		if !r.ok(diags) {
 			return
 		}
-	}
-	var list strings.Builder
-	for _, o := range objects {
-		named := len(targets) == 0 || slices.ContainsFunc(targets, func(t addr.Target) bool { return t.Contains(o.ResourceInstance) })
-		if named && (id == "" || storedID(s.Objects[o]) == id) {
-			list.WriteString(o.ResourceInstance.String() + "\n")
+		w := r.open(ctx)
+		if w == nil {
+			return
 		}
+		s, diags := w.ReadState(ctx)
+		if !r.ok(diags) || !r.requireStored(s) {
+			return
+		}
+		objects := slices.CompactFunc(s.Addresses(), func(a, b addr.Object) bool { return a.ResourceInstance == b.ResourceInstance })
+		for _, t := range targets {
+			if !slices.ContainsFunc(objects, func(o addr.Object) bool { return t.Contains(o.ResourceInstance) }) {
+				r.fail("Unknown address", fmt.Sprintf("The state holds nothing at %s. To see what it holds, run: terrace state list", t))
+				return
+			}
+		}
+		show(r, s, slices.DeleteFunc(objects, func(o addr.Object) bool {
+			named := len(targets) == 0 || slices.ContainsFunc(targets, func(t addr.Target) bool { return t.Contains(o.ResourceInstance) })
+			return !named || *id != "" && storedID(s.Objects[o]) != *id
+		}))
 	}
-	r.print(list.String())
 }
 
 func storedID(o *state.Object) string {

@@ -9,10 +9,6 @@ func unbuilt() map[string]string {
 		"env":     "Use terrace workspace.",
 		"modules": "The installed modules are listed in .terraform/modules/modules.json.",
 		"query":   peer, "stacks": peer,
-		"state identities": "Each object's identity is in the output of terrace show -json.",
-		"state migrate":    "Use terrace init -migrate-state.",
-		"state ls":         "Use terrace state list.",
-		"state move":       "Use terrace state mv.",
-		"state remove":     "Use terrace state rm.",
+		"state migrate": "Use terrace init -migrate-state.",
 	}
 }

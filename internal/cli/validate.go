@@ -8,7 +8,7 @@ import (
 
 func validateCommand() command {
 	return command{
-		name: "validate", summary: "Check the configuration",
+		name: "validate", args: "[DIR]", summary: "Check the configuration",
 		about:   "It needs the modules and providers to be installed, but no state, credentials or variable values.",
 		example: "terrace init -backend=false && terrace validate",
 		setup: func(f *flags) action {
@@ -17,11 +17,13 @@ func validateCommand() command {
 			f.testDirectory()
 			noTests := f.Bool("no-tests", false, "Leave the test files unchecked.")
 			asJSON := f.Bool("json", false, "Print the result as one JSON document.")
-			return func(ctx context.Context, r *run, _ []string) {
+			return func(ctx context.Context, r *run, args []string) {
 				if r.options.StrictTests = true; *noTests {
 					r.options.TestDir = ""
 				}
-				runValidate(ctx, r, *asJSON)
+				if len(args) == 0 || r.chdir(args[0]) {
+					runValidate(ctx, r, *asJSON)
+				}
 			}
 		},
 	}
@@ -32,7 +34,7 @@ func runValidate(ctx context.Context, r *run, asJSON bool) {
 	if w == nil {
 		return
 	}
-	switch diags := w.Validate(ctx); {
+	switch diags := r.wanted(w.Validate(ctx)); {
 	case asJSON:
 		if r.printJSON(report.Validation(diags, w.Sources())); diags.HasErrors() {
 			r.status = statusFailed

@@ -13,17 +13,18 @@ import (
 
 // checkCall compares a module block with the module that it loads.
 func checkCall(t *Tree) hcl.Diagnostics {
-	return slices.Concat(checkArguments(t.Call, t.Module), checkPassedProviders(t), checkOwnProviders(t))
+	return slices.Concat(checkArguments(t), checkPassedProviders(t), checkOwnProviders(t))
 }
 
-func checkArguments(call *Call, child *Module) hcl.Diagnostics {
+func checkArguments(t *Tree) hcl.Diagnostics {
 	var d decoder
+	call, child := t.Call, t.Module
 	for name, attr := range call.Arguments {
 		switch v := child.Variables[name]; {
 		case v == nil:
 			d.fail(attr.NameRange, "Unsupported argument", fmt.Sprintf("Module %q has no variable named %q.%s", call.Name, name, child.suggestVariable(name)))
 		case v.Deprecated != "" && !isNull(attr.Expr):
-			d.ok(v.deprecation(attr.NameRange))
+			d.ok(t.Deprecation(attr.NameRange, v.deprecation(), v.Deprecated))
 		}
 	}
 	for name, v := range child.Variables {
@@ -38,9 +39,7 @@ func (m *Module) suggestVariable(name string) string {
 	return diag.Suggest(name, slices.Collect(maps.Keys(m.Variables)))
 }
 
-func (v *Variable) deprecation(at hcl.Range) hcl.Diagnostics {
-	return diag.Warning(at, fmt.Sprintf("Variable %q is deprecated", v.Name), v.Deprecated)
-}
+func (v *Variable) deprecation() string { return fmt.Sprintf("Variable %q is deprecated", v.Name) }
 
 func checkPassedProviders(t *Tree) hcl.Diagnostics {
 	var d decoder

@@ -109,7 +109,7 @@ func gather(root *Module, s VarSources, open bool) (Gathered, hcl.Diagnostics) {
 			input.Value = cty.DynamicVal
 		}
 		if v := root.Variables[name]; v.Deprecated != "" && !input.Value.IsNull() {
-			g.ok(v.deprecation(cmp.Or(input.Range, v.Range)))
+			g.warn(cmp.Or(input.Range, v.Range), v.deprecation(), v.Deprecated)
 		}
 		inputs[name] = input
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/terrace-iac/terrace/internal/addr"
+	"github.com/terrace-iac/terrace/internal/diag"
 )
 
 // All yields t and every module below it: callers before what they call, and calls by name.
@@ -35,6 +36,18 @@ func (t *Tree) Descendant(path addr.Module) *Tree {
 		}
 	}
 	return t
+}
+
+// Deprecation is the warning about using one of the module's deprecated variables or outputs.
+func (t *Tree) Deprecation(at hcl.Range, summary, detail string) hcl.Diagnostics {
+	warning := diag.Warning(at, summary, detail)
+	warning[0].Extra = diag.InLocalModule
+	for ; t.Call != nil; t = t.Parent {
+		if !IsLocalSource(t.Source) {
+			warning[0].Extra = diag.InFetchedModule
+		}
+	}
+	return warning
 }
 
 // Needed is what a whole tree asks of one provider.

@@ -44,6 +44,15 @@ type About struct {
 	Checked string   // the variable, output, instance or check whose condition failed, if that is the problem
 }
 
+// Deprecation is a warning's Extra when a called module's variable or output is deprecated. It says where that module is.
+type Deprecation uint8
+
+// The places of a module.
+const (
+	InLocalModule Deprecation = iota
+	InFetchedModule
+)
+
 // Suggest returns ` Did you mean "x"?` for the name nearest to given, or "" if none is close.
 func Suggest(given string, names []string) string {
 	best, least := "", 3

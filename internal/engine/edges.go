@@ -179,7 +179,7 @@ func (m *module) resolveOutput(ref *eval.Ref) (*node, hcl.Diagnostics) {
 		return m.whole, nil
 	}
 	if why := m.Module.Outputs[label].Deprecated; why != "" {
-		return output, diag.Warning(ref.Range, "Value derived from a deprecated source",
+		return output, m.Deprecation(ref.Range, "Value derived from a deprecated source",
 			fmt.Sprintf("The output %q of %s is deprecated: %s", label, m, why))
 	}
 	return output, nil

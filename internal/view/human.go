@@ -37,6 +37,10 @@ func (h *human) say(parts ...string) {
 
 func (h *human) Message(s string) { h.say(text.Clean(s), "\n") }
 
+func (h *human) Initializing(_, s string) { h.Message(s) }
+
+func (h *human) Resuming(*plan.Plan) {}
+
 func (h *human) Diagnostics(diags hcl.Diagnostics) {
 	if len(diags) == 0 {
 		return
@@ -44,7 +48,7 @@ func (h *human) Diagnostics(diags hcl.Diagnostics) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.bar.hide()
-	layout := report.Layout{Color: h.color, Width: h.Width, Compact: h.CompactWarnings}
+	layout := report.Layout{Color: h.color, Width: h.Width, Compact: h.CompactWarnings, Unfolded: h.EveryWarning}
 	warnings, errors := layout.Draw(report.Describe(diags, h.files))
 	h.print(warnings)
 	if errors != "" {

@@ -20,7 +20,10 @@ import (
 )
 
 // machine is the View for programs: the peers' stream of JSON events.
-type machine struct{ *stream }
+type machine struct {
+	*stream
+	asOpenTofu bool
+}
 
 // message is one line. Its Type says which of the fields after it are set.
 type message struct {
@@ -32,6 +35,8 @@ type message struct {
 
 	Terrace    string                   `json:"terrace,omitempty"`
 	Terraform  string                   `json:"terraform,omitempty"`
+	OpenTofu   string                   `json:"tofu,omitempty"`
+	Code       string                   `json:"message_code,omitempty"`
 	UI         string                   `json:"ui,omitempty"`
 	Diagnostic *report.Diagnostic       `json:"diagnostic,omitempty"`
 	Hook       *hook                    `json:"hook,omitempty"`
@@ -117,10 +122,22 @@ func (m *machine) say(msg message) {
 }
 
 func (m *machine) Version() {
-	m.say(message{Type: "version", Message: "Terrace " + build.Version, Terrace: build.Version, Terraform: build.TerraformLevel, UI: "1.2"})
+	msg := message{Type: "version", Message: "Terrace " + build.Version, Terrace: build.Version, Terraform: build.TerraformLevel, UI: "1.2"}
+	if m.asOpenTofu {
+		msg.OpenTofu = build.OpenTofuLevel
+	}
+	m.say(msg)
 }
 
 func (m *machine) Message(s string) { m.say(message{Type: "log", Message: strings.TrimSpace(s)}) }
+
+func (m *machine) Initializing(code, s string) {
+	msg := message{Type: "init_output", Code: code, Message: strings.TrimSpace(s)}
+	if m.asOpenTofu {
+		msg.Type, msg.Code = "output", ""
+	}
+	m.say(msg)
+}
 
 func (m *machine) Diagnostics(diags hcl.Diagnostics) { m.diagnostics(diags, nil) }
 
@@ -220,6 +237,8 @@ func (m *machine) Plan(p *plan.Plan, _ Schemas) {
 		m.outputs(outputs)
 	}
 }
+
+func (m *machine) Resuming(p *plan.Plan) { m.changes(p.Changes) }
 
 func (m *machine) Uncovered(_ *plan.Plan, uncovered []*plan.Change, _ Schemas) { m.changes(uncovered) }
 

@@ -66,7 +66,7 @@ func (w *planWriter) plan() {
 	}
 	if len(outputs) > 0 {
 		w.Out.WriteString("\nChanges to Outputs:\n")
-		w.Outputs(outputs)
+		w.Outputs(w.p.Outputs)
 		if !objects && !w.p.Errored {
 			w.paragraph("You can apply this plan to save these new output values to the state, without changing any real infrastructure.")
 		}

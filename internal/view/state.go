@@ -18,16 +18,23 @@ import (
 
 // State is the text of show: every object, then the outputs. s may be nil.
 func State(s *state.State, schemas Schemas, showSensitive bool) (string, error) {
-	if s == nil || len(s.Objects)+len(s.Outputs) == 0 {
+	if s == nil {
+		return "No state.\n", nil
+	}
+	if len(s.Objects)+len(s.Outputs) == 0 {
 		return "The state file is empty. No resources are represented.\n", nil
 	}
 	var parts []string
+	var module addr.ModuleInstance
 	for _, at := range s.Addresses() {
 		part, err := Object(at, s.Objects[at], schemas, showSensitive)
 		if err != nil {
 			return "", err
 		}
-		parts = append(parts, part)
+		if len(parts) > 0 && at.Module != module {
+			part = "\n" + part
+		}
+		parts, module = append(parts, part), at.Module
 	}
 	if len(s.Outputs) > 0 {
 		w := diff.Printer{Out: new(strings.Builder), ShowSensitive: showSensitive}

@@ -23,9 +23,11 @@ type Schemas = value.Schemas
 type Options struct {
 	Stdout, Stderr io.Writer
 
+	AsOpenTofu      bool // events are spelt as OpenTofu's, where they differ from Terraform's
 	JSON            bool // one event a line, all on Stdout; the options below then have no effect
 	Color           bool
 	CompactWarnings bool
+	EveryWarning    bool // those that are alike are not folded
 	Concise         bool // no lines about refreshes, reads and changes in progress
 	ShowSensitive   bool // in plans and outputs, but never in diagnostics
 	// Width is the number of columns if Stdout is a terminal, and otherwise 0. Only a terminal has
@@ -44,6 +46,8 @@ type View interface {
 	Version()
 	// Message is a line or a paragraph of news.
 	Message(s string)
+	// Initializing is Message for a step of init. code is its message_code among Terraform's events.
+	Initializing(code, s string)
 	// Sources adds files for diagnostics to quote, by the names in their ranges.
 	Sources(files map[string]*hcl.File)
 	// Diagnostics shows errors on Stderr and warnings on Stdout. Repeats within one call are folded.
@@ -56,6 +60,8 @@ type View interface {
 
 	// Plan shows a plan, even an errored or an empty one.
 	Plan(p *plan.Plan, schemas Schemas)
+	// Resuming lists for programs the changes of a saved plan that is about to be applied. People have seen them.
+	Resuming(p *plan.Plan)
 	// Uncovered shows the changes of a later stage that no approved plan showed.
 	Uncovered(next *plan.Plan, uncovered []*plan.Change, schemas Schemas)
 	// Applied is the summary of an apply that ended without errors. With left, the plan whose work was
@@ -77,7 +83,7 @@ type View interface {
 // New returns the View that the options ask for.
 func New(o Options) View {
 	if o.JSON {
-		m := &machine{}
+		m := &machine{asOpenTofu: o.AsOpenTofu}
 		m.stream = newStream(o.Stdout, m.still)
 		return m
 	}

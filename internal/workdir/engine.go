@@ -2,6 +2,7 @@ package workdir
 
 import (
 	"context"
+	"path/filepath"
 
 	"github.com/hashicorp/hcl/v2"
 
@@ -76,7 +77,7 @@ func (w *Workdir) Prepare(ctx context.Context, operation string) (*Run, hcl.Diag
 func (w *Workdir) EngineInputs(tree *config.Tree, providers provider.Source, variables map[string]config.Input) engine.Inputs {
 	return engine.Inputs{
 		Config: tree, Providers: providers, Variables: variables,
-		Dir: w.Dir, Cwd: w.Cwd, Workspace: w.Workspace, Env: w.Env,
+		Dir: w.Dir, Cwd: filepath.ToSlash(w.Cwd), Workspace: w.Workspace, Env: w.Env,
 		Parallelism: w.Parallelism, Events: w.Events, Provisional: w.Provisional,
 	}
 }

@@ -25,13 +25,13 @@ type InitOptions struct {
 
 	// Confirm asks before state is copied. It may be nil, or get no answer.
 	Confirm func(question, detail string) (yes, answered bool)
-	// Tell hears of each step. It may be nil.
-	Tell func(line string)
+	// Tell hears of each step, with the code that Terraform's events have for it, if any. It may be nil.
+	Tell func(code, line string)
 }
 
-func (o InitOptions) tell(line string) {
+func (o InitOptions) tell(code, line string) {
 	if o.Tell != nil {
-		o.Tell(line)
+		o.Tell(code, line)
 	}
 }
 
@@ -44,7 +44,7 @@ func (w *Workdir) Init(ctx context.Context, o InitOptions) hcl.Diagnostics {
 	}
 	var stored *state.State
 	if !o.SkipBackend {
-		o.tell("Initializing the backend...")
+		o.tell("initializing_backend_message", "Initializing the backend...")
 		if diags = w.initBackend(ctx, o); diags.HasErrors() {
 			return diags
 		}
@@ -58,7 +58,7 @@ func (w *Workdir) Init(ctx context.Context, o InitOptions) hcl.Diagnostics {
 	}
 	if !o.SkipModules {
 		if len(w.root.value.Tree.Module.Calls) > 0 {
-			o.tell("Initializing modules...")
+			o.tell("initializing_modules_message", "Initializing modules...")
 		}
 		diags = diags.Extend(w.InstallModules(ctx, o.Options))
 	}
@@ -69,7 +69,7 @@ func (w *Workdir) Init(ctx context.Context, o InitOptions) hcl.Diagnostics {
 	if diags = diags.Extend(more); diags.HasErrors() {
 		return diags
 	}
-	o.tell("Initializing provider plugins...")
+	o.tell("initializing_provider_plugin_from_config_message", "Initializing provider plugins...")
 	return diags.Extend(w.installProviders(ctx, install.NeedsOf(loaded.WithTests(), stored), o.Options))
 }
 
@@ -113,7 +113,10 @@ func (w *Workdir) InstallModules(ctx context.Context, o install.Options) hcl.Dia
 
 func (w *Workdir) installProviders(ctx context.Context, needs install.Needs, o install.Options) hcl.Diagnostics {
 	w.stopProviders()
-	diags := w.Install.InstallProviders(ctx, needs, o)
+	diags := w.inPluginDirs(o.PluginDirs, func(dirs []string) hcl.Diagnostics {
+		o.PluginDirs = dirs
+		return w.Install.InstallProviders(ctx, needs, o)
+	})
 	if diags.HasErrors() {
 		return diags
 	}
@@ -189,7 +192,7 @@ func (w *Workdir) switchBackend(ctx context.Context, saved *record, to openBacke
 	if err := w.writeRecord(to.config, block); err != nil {
 		return diags.Extend(diag.FromError("Cannot save the backend's settings", err))
 	}
-	o.tell(fmt.Sprintf("Successfully configured the backend %q.", to.config.Type))
+	o.tell("backend_configured_success", fmt.Sprintf("Successfully configured the backend %q.", to.config.Type))
 	if saved == nil {
 		diags = diags.Extend(retire(copied))
 	}

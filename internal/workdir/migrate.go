@@ -103,7 +103,7 @@ func (w *Workdir) migrate(ctx context.Context, from, to openBackend, o InitOptio
 			return nil, diags.Extend(diag.Error(hcl.Range{}, fmt.Sprintf("Cannot copy the workspace %q", m.workspace),
 				fmt.Sprintf("%s. The previous backend is as it was, and is still in use.", err)))
 		}
-		o.tell(fmt.Sprintf("Copied the workspace %q to %s.", m.workspace, m.to.Location()))
+		o.tell("", fmt.Sprintf("Copied the workspace %q to %s.", m.workspace, m.to.Location()))
 	}
 	return moves, diags
 }

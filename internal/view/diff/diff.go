@@ -180,13 +180,16 @@ func (w *Printer) Output(name string, o state.Output) {
 	w.write("\n")
 }
 
-// Outputs draws one line or more for each output.
+// Outputs draws one line or more for each output that changes.
 func (w *Printer) Outputs(changes []*plan.OutputChange) {
 	width := 0
 	for _, c := range changes {
 		width = max(width, columns(c.Name))
 	}
 	for _, c := range changes {
+		if c.Action == plan.NoOp {
+			continue // its name has counted towards the width, as on the peers
+		}
 		p := pair{before: value.Of(c.Before), after: value.Of(c.After)}
 		p.before.Sensitive = c.BeforeSensitive || c.AfterSensitive || c.Veiled
 		p.after.Sensitive = p.before.Sensitive

@@ -12,6 +12,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/addr"
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/provision"
+	"github.com/terrace-iac/terrace/internal/view/text"
 	"github.com/terrace-iac/terrace/internal/view/value"
 )
 
@@ -79,6 +80,11 @@ type configCall struct {
 	meta
 	Module  *configModule `json:"module,omitempty"`
 	Version string        `json:"version_constraint,omitempty"`
+}
+
+// Config is the document of show -config -json.
+func Config(tree *config.Tree, schemas value.Schemas) ([]byte, error) {
+	return text.JSON(configurationOf(tree, schemas), "")
 }
 
 func configurationOf(tree *config.Tree, schemas value.Schemas) *configuration {

@@ -16,9 +16,10 @@ const (
 
 // Layout says how diagnostics are drawn for people.
 type Layout struct {
-	Color   text.Color
-	Width   int  // to wrap details to; 0 leaves them as they are
-	Compact bool // warnings take two lines each, unless there are errors too
+	Color    text.Color
+	Width    int  // to wrap details to; 0 leaves them as they are
+	Compact  bool // warnings take two lines each, unless there are errors too
+	Unfolded bool // warnings that are alike are each shown, unless they are compact
 }
 
 // group is a warning, and how many like it are not shown.
@@ -36,7 +37,7 @@ func (l Layout) Draw(diags []*Diagnostic) (warnings, errors string) {
 		}
 	}
 	compact := l.Compact && failed.Len() == 0
-	groups := foldWarnings(diags, compact)
+	groups := l.foldWarnings(diags, compact)
 	if compact && len(groups) > 0 {
 		return l.compact(groups), ""
 	}
@@ -47,7 +48,7 @@ func (l Layout) Draw(diags []*Diagnostic) (warnings, errors string) {
 }
 
 // foldWarnings groups the warnings that say the same thing of different places.
-func foldWarnings(diags []*Diagnostic, bySummary bool) []group {
+func (l Layout) foldWarnings(diags []*Diagnostic, bySummary bool) []group {
 	var groups []group
 	shown := map[string][]int{} // by summary, as indexes of groups
 next:
@@ -61,7 +62,7 @@ next:
 				continue next
 			}
 		}
-		if d.Range != nil || bySummary {
+		if d.Range != nil && !l.Unfolded || bySummary {
 			shown[d.Summary] = append(shown[d.Summary], len(groups))
 		}
 		groups = append(groups, group{Diagnostic: d})
