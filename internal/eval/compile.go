@@ -90,7 +90,7 @@ func (c *compiler) copy(e hclsyntax.Expression) (node hclsyntax.Expression, cost
 		return &hclsyntax.TemplateJoinExpr{Tuple: c.node(e.Tuple)}, false
 	case *hclsyntax.UnaryOpExpr:
 		n := *e
-		n.Val = c.node(e.Val)
+		n.Val = operand(c.node(e.Val), e.Op)
 		return &n, false
 	case *hclsyntax.BinaryOpExpr:
 		return c.binary(e), e.Op == hclsyntax.OpEqual || e.Op == hclsyntax.OpNotEqual
@@ -151,13 +151,17 @@ func (c *compiler) splat(e *hclsyntax.SplatExpr) hclsyntax.Expression {
 
 func (c *compiler) binary(e *hclsyntax.BinaryOpExpr) hclsyntax.Expression {
 	n := *e
-	n.LHS = c.node(e.LHS)
+	n.LHS = operand(c.node(e.LHS), e.Op)
 	right := c.compile(e.RHS)
-	n.RHS = right.node
-	if e.Op == hclsyntax.OpLogicalAnd || e.Op == hclsyntax.OpLogicalOr {
+	n.RHS = operand(right.node, e.Op)
+	switch e.Op {
+	case hclsyntax.OpLogicalAnd, hclsyntax.OpLogicalOr:
 		return logical{&n, right.refs}
+	case hclsyntax.OpMultiply, hclsyntax.OpDivide:
+		return bounded{&n}
+	default:
+		return &n
 	}
-	return &n
 }
 
 func (c *compiler) conditional(e *hclsyntax.ConditionalExpr) hclsyntax.Expression {

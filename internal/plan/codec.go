@@ -48,7 +48,7 @@ func decodeBody(body []byte) (f *File, err error) {
 	}
 	err = json.Unmarshal(file, &f, json.RejectUnknownMembers(true), json.WithUnmarshalers(json.JoinUnmarshalers(
 		loadFrom(types.loadValue), loadFrom(loadStep), loadFrom(loadKey), loadFrom(loadProvider), loadFrom(loadObjects))))
-	if err != nil || f == nil || f.Plan == nil {
+	if err != nil || f == nil || !f.sound() {
 		return nil, errContent // err could quote a secret
 	}
 	return f, nil

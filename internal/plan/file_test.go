@@ -14,6 +14,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/addr"
+	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/mark"
 	"github.com/terrace-iac/terrace/internal/state"
 )
@@ -117,9 +118,10 @@ func written(t testing.TB, f *File) []byte {
 }
 
 func TestEveryFieldIsSaved(t *testing.T) {
-	sparse := &File{Plan: &Plan{
-		Variables: map[string]cty.Value{"nil": cty.NilVal, "secret": cty.True.Mark(mark.Sensitive)},
-		Changes:   []*Change{{Importing: &Import{}, ReplacePaths: []cty.Path{{}}}},
+	sparse := &File{Config: &config.Snapshot{}, Plan: &Plan{
+		Stored: &state.State{}, Prior: &state.State{},
+		Variables: map[string]cty.Value{"secret": cty.True.Mark(mark.Sensitive)},
+		Changes:   []*Change{{Before: cty.EmptyObjectVal, After: cty.DynamicVal, Importing: &Import{}, ReplacePaths: []cty.Path{{}}}},
 	}}
 	for _, want := range []*File{full(t), sparse} {
 		got, err := Load(bytes.NewReader(written(t, want)))
@@ -181,9 +183,34 @@ func TestBadFiles(t *testing.T) {
 			t.Errorf("want %q, got %v", c.want, err)
 		}
 	}
+	for name, damage := range map[string]func(*File){
+		"no state":     func(f *File) { f.Plan.Prior = nil },
+		"no change":    func(f *File) { f.Plan.Changes[0] = nil },
+		"no value":     func(f *File) { f.Plan.Changes[0].Before = cty.NilVal },
+		"a new action": func(f *File) { f.Plan.Drift[0].Action = 99 },
+	} {
+		f := full(t)
+		damage(f)
+		if _, err := Load(bytes.NewReader(written(t, f))); !errors.Is(err, errContent) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
 	for _, data := range []string{"", `{"version": 4}`} {
 		if _, err := Load(strings.NewReader(data)); !errors.Is(err, ErrNotPlan) {
 			t.Errorf("%q: got %v", data, err)
+		}
+	}
+}
+
+func TestValuesThatWouldExhaustTheReader(t *testing.T) {
+	types := typeTable{all: []cty.Type{cty.Number, cty.List(cty.Bool)}}
+	for name, saved := range map[string]savedValue{
+		"a huge exponent":    {Data: []byte("\xaa1e99999999")},
+		"a length that lies": {Type: 1, Data: []byte("\xdd\x7f\xff\xff\xff")},
+		"endless nesting":    {Type: 1, Data: append(bytes.Repeat([]byte{0x91}, maxDepth+1), 0xc0)},
+	} {
+		if _, err := types.loadValue(saved); !errors.Is(err, errContent) {
+			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }

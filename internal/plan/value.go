@@ -9,6 +9,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	ctymsgpack "github.com/zclconf/go-cty/cty/msgpack"
 
+	"github.com/terrace-iac/terrace/internal/limit"
 	"github.com/terrace-iac/terrace/internal/mark"
 )
 
@@ -43,13 +44,15 @@ func (t *typeTable) loadValue(s savedValue) (cty.Value, error) {
 	if s.Data == nil {
 		return cty.NilVal, nil
 	}
-	// cty allocates whatever length a collection claims, so first see that the elements are there.
-	if s.Type < 0 || s.Type >= len(t.all) || msgpack.NewDecoder(bytes.NewReader(s.Data)).Skip() != nil {
+	if s.Type < 0 || s.Type >= len(t.all) || !wellFormed(msgpack.NewDecoder(bytes.NewReader(s.Data)), 0) {
 		return cty.NilVal, errContent
 	}
 	v, err := ctymsgpack.Unmarshal(s.Data, t.all[s.Type])
 	if err != nil {
 		return cty.NilVal, err
+	}
+	if limit.HasHugeExponent(s.Data) && limit.HugeNumber(v, v.Type()) {
+		return cty.NilVal, errContent
 	}
 	return mark.Veiled.At(mark.Sensitive.At(v, s.Sensitive), s.Veiled), nil
 }

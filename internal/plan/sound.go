@@ -1,0 +1,80 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/terrace-iac/terrace/internal/addr"
+	"github.com/terrace-iac/terrace/internal/state"
+)
+
+// The checksum catches accidents, but anyone can work one out. These checks are for a file that was
+// made by hand: they hold it to what the readers of a plan take for granted.
+
+func (f *File) sound() bool {
+	p := f.Plan
+	if p == nil || f.Config == nil || p.Mode > RefreshOnly || !soundState(p.Stored) || !soundState(p.Prior) {
+		return false
+	}
+	return all(p.Changes, (*Change).sound) && all(p.Drift, (*Change).sound) &&
+		all(p.Outputs, func(o *OutputChange) bool { return o != nil && o.Action <= Forget && given(o.Before) && given(o.After) }) &&
+		all(p.Unexpanded, func(u Unexpanded) bool { return u.Block.Mode <= addr.Ephemeral && soundTarget(u.Under) }) &&
+		all(p.Relevant, func(a Attribute) bool { return a.Resource.Mode <= addr.Ephemeral && soundPath(a.Path) }) &&
+		all(slices.Concat(p.Targets, p.Excludes, p.Replace, p.AllowChange), soundTarget) &&
+		all(slices.Collect(maps.Values(p.Variables)), given) && all(slices.Collect(maps.Values(f.Backend.Settings)), given)
+}
+
+func (c *Change) sound() bool {
+	return c != nil && c.Action <= Forget && c.Addr.Mode <= addr.Ephemeral && (c.MovedFrom == nil || c.MovedFrom.Mode <= addr.Ephemeral) &&
+		given(c.Before) && given(c.After) && all(c.ReplacePaths, soundPath)
+}
+
+func soundState(s *state.State) bool {
+	if s == nil {
+		return false
+	}
+	for a, o := range s.Objects {
+		if a.Mode > addr.Ephemeral || !all(o.Sensitive, soundPath) {
+			return false
+		}
+	}
+	return all(slices.Collect(maps.Values(s.Outputs)), func(o state.Output) bool { return given(o.Value) })
+}
+
+func soundTarget(t addr.Target) bool { return t.Resource.Mode <= addr.Ephemeral }
+func soundPath(path cty.Path) bool   { return !slices.Contains(path, nil) }
+func given(v cty.Value) bool         { return v.Type() != cty.NilType }
+
+func all[T any](items []T, ok func(T) bool) bool {
+	return !slices.ContainsFunc(items, func(item T) bool { return !ok(item) })
+}
+
+// maxDepth is that of the JSON in a state, so no value that could be stored goes deeper.
+const maxDepth = 10_000
+
+// wellFormed skips one value. cty allocates whatever length a collection claims, and recurses as deep as the data goes.
+func wellFormed(d *msgpack.Decoder, depth int) bool {
+	code, err := d.PeekCode()
+	var members int
+	switch {
+	case err != nil || depth > maxDepth:
+		return false
+	case msgpcode.IsFixedArray(code) || code == msgpcode.Array16 || code == msgpcode.Array32:
+		members, err = d.DecodeArrayLen()
+	case msgpcode.IsFixedMap(code) || code == msgpcode.Map16 || code == msgpcode.Map32:
+		members, err = d.DecodeMapLen()
+		members *= 2
+	default:
+		err = d.Skip()
+	}
+	for range members {
+		if !wellFormed(d, depth+1) {
+			return false
+		}
+	}
+	return err == nil
+}
