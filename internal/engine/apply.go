@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/hashicorp/hcl/v2"
@@ -37,7 +38,10 @@ func (e *Engine) applyStage(ctx context.Context, p *plan.Plan, recorder state.Re
 	a := &applier{plan: p, recorder: recorder, state: p.Prior.Clone(), changes: make(map[addr.Object]*plan.Change, len(p.Changes)),
 		waiting: map[string]bool{}, made: map[*plan.Change]bool{}, deposed: map[*plan.Change]addr.Object{}}
 	r := e.newRun(ctx)
-	if r.adopt(p.Prior); !r.failed() {
+	if r.adopt(p.Prior); !r.failed() && !r.holdsTogether(p) {
+		r.report(diag.Error(hcl.Range{}, "The plan contradicts itself", "It changes objects that its own state does not have. Make a new plan."))
+	}
+	if !r.failed() {
 		r.report(diag.FromError("Failed to save the state", recorder.Begin(a.state)))
 	}
 	if r.failed() {
@@ -45,6 +49,7 @@ func (e *Engine) applyStage(ctx context.Context, p *plan.Plan, recorder state.Re
 	}
 	c := clock{planned: p.Time, seed: p.Seed, applying: true, live: true}
 	a.walk = r.newWalk(applying, a, c)
+	a.partial = p.Partial()
 	a.recall = sync.OnceValue(func() *walk {
 		return r.newWalk(recalling, &recaller{state: p.Prior, keys: keysIn(p.Prior), reread: true}, c)
 	})
@@ -52,6 +57,14 @@ func (e *Engine) applyStage(ctx context.Context, p *plan.Plan, recorder state.Re
 	a.carryOut()
 	diags := r.finish()
 	return a.state, a.applied, append(diags, diag.FromError("Failed to save the state", recorder.Commit(a.state))...)
+}
+
+// holdsTogether reports whether a plan, which may come from a file, has what each of its changes starts from.
+func (r *run) holdsTogether(p *plan.Plan) bool {
+	return (p.Prior.Outputs != nil || len(p.Outputs) == 0) && !slices.ContainsFunc(p.Changes, func(c *plan.Change) bool {
+		stored := c.Deferred == nil && c.Action != plan.Create && c.Action != plan.Read && c.Action != plan.Forget
+		return stored && (p.Prior.Objects[c.Addr] == nil || r.blocks.schemas[c.Provider.Provider.Canonical()] == nil)
+	})
 }
 
 func (a *applier) index() {
@@ -118,7 +131,7 @@ func (a *applier) carryOut() {
 // roots asks for all of the configuration, or for just what a partial plan has in it.
 func (a *applier) roots() []*step {
 	var steps []*step
-	if !a.plan.Partial() {
+	if !a.partial {
 		for _, n := range a.blocks.nodes {
 			if n.isWork() {
 				steps = append(steps, a.every(n))

@@ -42,7 +42,7 @@ func (a *applier) make(i *instance, c *plan.Change) {
 
 func (a *applier) storeReads(i *instance, c *plan.Change) bool {
 	stored := a.plan.Prior.Objects[c.Addr]
-	return slices.Equal(stored.Reads, c.Reads) || a.commit(&i.step, nil, state.Update{Addr: c.Addr, Object: i.cell.node.withOrder(*stored, c.Reads)})
+	return slices.Equal(stored.Reads, c.Reads) || a.commit(&i.step, nil, state.Update{Addr: c.Addr, Object: i.cell.withOrder(*stored, c.Reads)})
 }
 
 // awaitTurn waits for the instances that the plan saw it read, and for the deletes that go first.
@@ -137,7 +137,7 @@ func (s subject) checkReads(i *instance, c *plan.Change) hcl.Diagnostics {
 }
 
 func (s subject) stillUnknown() hcl.Diagnostics {
-	return s.errorf("Configuration is still unknown", "The arguments of %s depend on something that has not been applied. Apply that first.", s.addr)
+	return s.errorf("Configuration is still unknown", "The arguments of %s depend on something that has not been applied. Apply that first, or add it to the targets.", s.addr)
 }
 
 func (a *applier) finalPlan(s subject, c *plan.Change, config configured) (provider.Change, hcl.Diagnostics) {
@@ -204,7 +204,7 @@ func (a *applier) store(i *instance, s subject, c *plan.Change, o object, count 
 		a.commit(&i.step, nil, state.Update{Addr: c.Addr, Object: old})
 		return
 	}
-	base := *s.node.withOrder(state.Object{}, c.Reads)
+	base := *i.cell.withOrder(state.Object{}, c.Reads)
 	if c.Action != plan.Update {
 		// Until its provisioners have run it is half made, and a crash must leave it marked so.
 		base.Tainted = i.Failed() || slices.ContainsFunc(s.node.provisioners, func(p provisioner) bool { return !p.OnDestroy })

@@ -59,6 +59,7 @@ func (b *builder) condense() {
 			early = append(early, n.id)
 		}
 		if n.kind == providerNode {
+			n.provider.footing = n.findFooting()
 			nearest(n.edges, func(read *node) bool {
 				if read.is(addr.Ephemeral) {
 					read.resource.feedsProvider = true
@@ -133,9 +134,11 @@ func (c *component) findUpstream() []*node {
 		return longest // shared, since most named values only pass one list on
 	}
 	all = append(all, longest...)
-	slices.SortFunc(all, func(a, b *node) int { return a.resource.rank - b.resource.rank })
+	slices.SortFunc(all, byRank)
 	return slices.Clone(slices.Compact(all))
 }
+
+func byRank(a, b *node) int { return a.resource.rank - b.resource.rank }
 
 func (c *component) findDependencies() []string {
 	names := slices.Grow([]string(nil), len(c.upstream()))

@@ -89,6 +89,9 @@ func (c *cell) expandResource() {
 	if !c.await(&c.expand) || !c.findKeys() {
 		return
 	}
+	if len(c.repetitions) > 0 {
+		c.walk.populated[c.node.id].Store(true)
+	}
 	c.instances = make([]*instance, len(c.repetitions))
 	for position, rep := range c.repetitions {
 		i := &instance{repetition: rep, cell: c, addr: addr.ResourceInstance{Module: c.in.addr, Resource: c.node.resource.Addr, Key: rep.key}}
@@ -110,8 +113,40 @@ func (c *cell) gatherInstances() {
 	for _, i := range c.instances {
 		c.read(&i.step, &c.node.at)
 	}
-	if !c.Waiting() {
-		c.value = c.assemble(func(position int) cty.Value { return c.instances[position].value })
+	if c.Waiting() {
+		return
+	}
+	c.value = c.assemble(func(position int) cty.Value { return c.instances[position].value })
+	if c.walk.partial && !c.unknown && slices.ContainsFunc(c.instances, (*instance).missing) {
+		c.value = c.withoutMissing()
+	}
+}
+
+// missing reports whether the walk leaves the instance out, and the state has no value for it.
+func (i *instance) missing() bool {
+	return i.skipped && !i.value.IsKnown() && i.addr.Mode != addr.Ephemeral
+}
+
+// withoutMissing is the block's value as the peers give it in a partial plan. A missing instance
+// would stay unknown through the apply, so a read of one must fail while planning.
+func (c *cell) withoutMissing() cty.Value {
+	switch c.node.repeat.mode {
+	case byCount:
+		end := len(c.instances)
+		for end > 0 && c.instances[end-1].missing() {
+			end--
+		}
+		return cty.TupleVal(c.value.AsValueSlice()[:end])
+	case byForEach:
+		members := c.value.AsValueMap()
+		for _, i := range c.instances {
+			if key, _ := i.key.Name(); i.missing() {
+				delete(members, key)
+			}
+		}
+		return cty.ObjectVal(members)
+	default:
+		return c.value
 	}
 }
 

@@ -150,6 +150,10 @@ func (r *reader) watched(t trigger) ([]*instance, cty.Path) {
 		if position, ok := c.position(key); ok {
 			return c.instances[position : position+1], path[1:]
 		}
+		leaving := addr.ResourceInstance{Module: r.in.addr, Resource: t.ref.Resource, Key: key}
+		if r.walk.initial != nil && r.walk.initial.Objects[leaving.Current()] != nil {
+			return nil, nil // a delete fires nothing
+		}
 	}
 	r.step.fail(diag.Error(t.ref.Range, "Invalid reference in replace_triggered_by expression",
 		fmt.Sprintf("%s has no instance with the key that %s asks for. Correct the key, or name the whole resource.", c, r.step.owner)))

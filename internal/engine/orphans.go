@@ -114,7 +114,7 @@ func (p *planner) planRemoval(s *step, a addr.Object, f fate) {
 	if removed, _ := refactor.RemovedBlock(p.in.Config, a.Block()); stored.SkipDestroy || removed != nil && !removed.Destroy {
 		c.Action = plan.Forget
 	}
-	if c.Provider = stored.Provider; c.Deferred != nil || c.Action == plan.Forget {
+	if c.Provider = stored.Provider; c.Deferred != nil || c.Action == plan.Forget && p.plan.Mode != plan.RefreshOnly {
 		c.Before = storedValue(sub.schema, stored)
 		p.record(a, stored, c)
 		return
@@ -158,7 +158,7 @@ func (w *walk) storedSubject(s *step, a addr.Object, stored addr.ProviderConfig)
 func (p *planner) connectForRemoval(s *step, sub *subject, c *plan.Change) bool {
 	if p.kind == recalling {
 		c.PriorProvider = true
-		return s.connectKnown(sub.setting)
+		return !s.stopped(p.checkFooting(*sub)) && s.connectKnown(sub.setting)
 	}
 	current := sub.setting
 	if p.judge(current); current.deferral != nil || current.stuck != nil || current.cell != nil && p.losesFoundation(current.cell.node) {
@@ -174,7 +174,7 @@ func (p *planner) connectForRemoval(s *step, sub *subject, c *plan.Change) bool 
 			return false
 		}
 	}
-	if !s.connectKnown(sub.setting) {
+	if s.stopped(p.checkFooting(*sub)) || !s.connectKnown(sub.setting) {
 		return false
 	}
 	if sub.client == nil {

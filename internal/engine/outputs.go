@@ -16,16 +16,28 @@ import (
 
 // planOutputs compares the root outputs with the stored ones. A partial plan keeps those that it cannot work out.
 func (p *planner) planOutputs() {
+	w := p.walk
+	if p.plan.Mode == plan.RefreshOnly { // which changes no instance, whatever count and for_each now say
+		w = p.newWalk(recalling, &recaller{state: p.plan.Prior, keys: keysIn(p.plan.Prior), exact: true}, p.clock)
+		w.lenient = true
+	}
 	var cells []*cell
-	var steps []*step
+	var certain, doubtful []*step
 	for _, n := range p.root.nodes {
-		if n.kind == outputNode && p.scope.reaches(p.walk, n) {
-			cells, steps = append(cells, p.root.cell(n)), append(steps, &p.root.cell(n).step)
+		if n.kind != outputNode || !p.scope.reaches(p.walk, n) {
+			continue
+		}
+		c := w.root.cell(n)
+		if cells = append(cells, c); p.plan.Mode == plan.RefreshOnly || p.scope.skips(w, n) {
+			doubtful = append(doubtful, &c.step)
+		} else {
+			certain = append(certain, &c.step)
 		}
 	}
-	p.perform(steps...)
+	p.perform(certain...)
+	p.attempt(doubtful...)
 	for _, c := range cells {
-		if !c.Succeeded() || !c.value.IsWhollyKnown() && (p.plan.Mode == plan.RefreshOnly || p.scope.skips(p.walk, c.node)) {
+		if !c.Succeeded() || p.plan.Mode == plan.RefreshOnly && !c.value.IsWhollyKnown() {
 			continue
 		}
 		out := c.output()
@@ -34,7 +46,7 @@ func (p *planner) planOutputs() {
 		p.plan.Outputs = append(p.plan.Outputs, change)
 	}
 	for label := range p.stored.Outputs {
-		if p.root.named[name{outputNode, label}] == nil && len(p.plan.Targets) == 0 {
+		if p.root.named[name{outputNode, label}] == nil && !p.plan.Partial() {
 			p.plan.Outputs = append(p.plan.Outputs, p.outputChange(label, cty.NullVal(cty.DynamicPseudoType), false))
 		}
 	}

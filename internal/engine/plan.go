@@ -88,7 +88,7 @@ func (e *Engine) planStage(ctx context.Context, into *plan.Plan, earlier *histor
 			p.planDestroy()
 		} else {
 			p.walk = r.newWalk(planning, p, c)
-			p.lenient = into.Mode == plan.RefreshOnly
+			p.lenient, p.partial = into.Mode == plan.RefreshOnly, into.Partial() && into.Mode == plan.Normal
 			p.planChanges()
 		}
 		p.settle()
@@ -100,7 +100,7 @@ func (e *Engine) planStage(ctx context.Context, into *plan.Plan, earlier *histor
 
 // adopt prepares the run for a state, which may name providers that the configuration no longer does.
 func (r *run) adopt(s *state.State) {
-	r.hosts = r.blocks.hostsIn(s)
+	r.initial, r.hosts = s, r.blocks.hostsIn(s)
 	for a, o := range s.Objects {
 		source := o.Provider.Provider.Canonical()
 		if _, loaded := r.blocks.schemas[source]; !loaded && a.Mode == addr.Managed {
@@ -257,7 +257,8 @@ func (in *moduleInstance) declares(t addr.Target) bool {
 // checkCoverage reports options and blocks that ask for something that the plan could not do.
 func (p *planner) checkCoverage() {
 	for to, move := range p.moved {
-		if !move.Implied && to.Mode == addr.Managed && !p.scope.includes(p.walk, to) {
+		leftOut := anyContains(p.plan.Excludes, to) || len(p.plan.Targets) > 0 && !p.scope.includes(p.walk, to)
+		if !move.Implied && to.Mode == addr.Managed && leftOut {
 			p.report(diag.Error(hcl.Range{}, "Moved resource instances excluded by targeting", fmt.Sprintf(
 				"%s has moved to %s, which this plan leaves out. Plan without -target or -exclude, or let them cover both addresses.", move.From, to)))
 		}

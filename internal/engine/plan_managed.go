@@ -53,14 +53,15 @@ func (p *planner) planManaged(i *instance) {
 		i.passDeferralOn()
 	} else if c.Action == plan.NoOp {
 		// Its old reads pass order on between this plan's deletes, so they change only at apply.
-		i.stored = n.withOrder(*i.stored, i.stored.Reads)
+		i.stored = i.cell.withOrder(*i.stored, i.stored.Reads)
 	}
 	p.record(c.Addr, i.stored, c)
 }
 
 // withOrder returns a stored object with the order that its block now has.
-func (n *node) withOrder(o state.Object, reads []string) *state.Object {
-	o.Triggered = false
+func (c *cell) withOrder(o state.Object, reads []string) *state.Object {
+	n := c.node
+	o.Triggered, o.Footing = false, c.walk.footingOf(n.resource.binding.node)
 	o.Dependencies, o.Reads, o.CreateBeforeDestroy = n.component.dependencies(), reads, n.resource.replacesEarly
 	return &o
 }

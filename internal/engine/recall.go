@@ -21,12 +21,14 @@ type recaller struct {
 
 	refresh   bool
 	reread    bool  // data sources, whose stored results may hold expired credentials
+	exact     bool  // a resource has just its stored instances, and a call just its configured ones
 	expanding *node // a resource whose configured keys matter too
 }
 
 // keyIndex lists the keys that a state has for each resource and each module call.
 type keyIndex struct {
 	resources map[addr.ResourceInstance][]addr.Key
+	blocks    map[addr.Block]bool
 	calls     map[addr.ModuleInstance][]addr.Key // by the call's address without its key
 }
 
@@ -36,7 +38,7 @@ func keysIn(s *state.State) func() *keyIndex {
 }
 
 func indexKeys(s *state.State) *keyIndex {
-	index := &keyIndex{map[addr.ResourceInstance][]addr.Key{}, map[addr.ModuleInstance][]addr.Key{}}
+	index := &keyIndex{map[addr.ResourceInstance][]addr.Key{}, map[addr.Block]bool{}, map[addr.ModuleInstance][]addr.Key{}}
 	seen := map[addr.ModuleInstance]bool{"": true}
 	for a := range s.Objects {
 		if a.Deposed == "" {
@@ -54,6 +56,9 @@ func indexKeys(s *state.State) *keyIndex {
 			caller = in
 		}
 	}
+	for whole := range index.resources {
+		index.blocks[whole.Block()] = true
+	}
 	return index
 }
 
@@ -61,13 +66,14 @@ func indexKeys(s *state.State) *keyIndex {
 func (p *recaller) expand(c *cell) {
 	n, mode := c.node, c.node.repeat.mode
 	var stored []addr.Key
-	if n.kind == callNode {
+	if n.kind == callNode && !p.exact {
 		stored = p.keys().calls[c.in.addr.Child(n.name, addr.NoKey)]
 	} else if n.is(addr.Managed) || n.is(addr.Data) && !p.reread {
 		stored = p.keys().resources[addr.ResourceInstance{Module: c.in.addr, Resource: n.resource.Addr}]
 	}
 	stored = slices.DeleteFunc(slices.Clone(stored), func(key addr.Key) bool { return !mode.takes(key) })
-	if len(stored) == 0 || n.kind == callNode || n.component.cyclic || n == p.expanding {
+	fixed := p.exact && n.is(addr.Managed) && (mode == byCount || mode == byForEach)
+	if !fixed && (len(stored) == 0 || n.kind == callNode || n.component.cyclic || n == p.expanding) {
 		if c.evaluateKeys(); c.keysStep().Waiting() || len(stored) == 0 {
 			return
 		}

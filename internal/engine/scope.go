@@ -141,10 +141,12 @@ func (w *walk) reached(n *node) bool {
 	return w.every(n).Succeeded()
 }
 
-// reaches reports whether an output depends on something in the plan, and on nothing outside it.
+// reaches reports whether an output depends on something in the plan, and on no block outside it.
 func (s *scope) reaches(w *walk, output *node) bool {
 	if len(s.targets) == 0 {
-		return !s.excluded[output.id]
+		return !s.excluded[output.id] || !slices.ContainsFunc(output.component.upstream(), func(n *node) bool {
+			return s.excluded[n.id] || slices.ContainsFunc(s.excludes, func(t addr.Target) bool { return t.Key == addr.NoKey && t.Touches(n.resource.block) })
+		})
 	}
 	upstream := output.component.upstream()
 	return len(upstream) > 0 && !slices.ContainsFunc(upstream, func(n *node) bool { return !w.reached(n) })
@@ -154,7 +156,7 @@ func (s *scope) reaches(w *walk, output *node) bool {
 func (s *scope) skips(w *walk, output *node) bool {
 	return s.partial() && slices.ContainsFunc(output.component.upstream(), func(n *node) bool {
 		for c := range w.cellsOf(n) {
-			if slices.ContainsFunc(c.instances, func(i *instance) bool { return i.skipped && !i.value.IsKnown() }) {
+			if slices.ContainsFunc(c.instances, (*instance).missing) {
 				return true
 			}
 		}

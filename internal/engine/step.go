@@ -14,6 +14,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/graph"
 	"github.com/terrace-iac/terrace/internal/plan"
+	"github.com/terrace-iac/terrace/internal/state"
 )
 
 type task = graph.Task[*hcl.Range]
@@ -25,6 +26,7 @@ type run struct {
 	// calls outlives an interrupt, so that a provider's answer is never thrown away.
 	calls     context.Context
 	scheduler graph.Scheduler[*hcl.Range]
+	initial   *state.State // what it starts from, if it has adopted one
 	hosts     hosts
 	leases    []*lease
 	release   func() bool
@@ -54,6 +56,21 @@ func (r *run) perform(steps ...*step) {
 		tasks[i] = &s.task
 	}
 	r.scheduler.Run(r.going, tasks...)
+}
+
+// attempt is perform for steps whose failure is no problem.
+func (r *run) attempt(steps ...*step) {
+	r.mu.Lock()
+	reported := len(r.diags)
+	r.mu.Unlock()
+	r.perform(steps...)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// What a lease says meanwhile has an address, and stays.
+	r.diags = append(r.diags[:reported], slices.DeleteFunc(r.diags[reported:], func(d *hcl.Diagnostic) bool {
+		about, _ := d.Extra.(diag.About)
+		return about.Address == ""
+	})...)
 }
 
 func (r *run) report(diags hcl.Diagnostics) {

@@ -29,6 +29,8 @@ type walk struct {
 	clock clock
 	// lenient makes failed conditions warnings, for a run that only refreshes.
 	lenient bool
+	// partial is set when -target or -exclude leaves instances out of a plan or its apply.
+	partial bool
 
 	root      *moduleInstance
 	only      []*moduleInstance // by module id: the instance of a module that is not repeated
@@ -39,6 +41,8 @@ type walk struct {
 
 	// activity holds, by node id, what the plan does to any instance of a resource.
 	activity []atomic.Uint32
+	// populated holds, by node id, whether a resource has any instance.
+	populated []atomic.Bool
 }
 
 type walkKind uint8
@@ -56,7 +60,7 @@ func (w *walk) ordered() bool { return w.kind <= applying }
 func (r *run) newWalk(kind walkKind, p phase, c clock) *walk {
 	w := &walk{run: r, phase: p, kind: kind, clock: c}
 	w.only, w.activity = make([]*moduleInstance, len(r.blocks.modules)), make([]atomic.Uint32, len(r.blocks.nodes))
-	w.functions = w.newFunctions()
+	w.populated, w.functions = make([]atomic.Bool, len(r.blocks.nodes)), w.newFunctions()
 	w.root = w.newModuleInstance(r.blocks.root, nil, repetition{})
 	w.initBarriers()
 	return w

@@ -130,7 +130,7 @@ func encodeResource(at addr.ResourceInstance, members []member) (resourceV4, err
 func encodeInstance(m member) (instanceV4, error) {
 	i := instanceV4{
 		Key: encodeKey(m.key), Deposed: m.deposed, SchemaVersion: m.SchemaVersion,
-		Flat: m.Flat, Private: m.Private, Dependencies: m.Dependencies, Reads: m.Reads,
+		Flat: m.Flat, Private: m.Private, Dependencies: m.Dependencies, Reads: m.Reads, Footing: m.Footing,
 		CreateBeforeDestroy: m.CreateBeforeDestroy, SkipDestroy: m.SkipDestroy, Triggered: m.Triggered,
 	}
 	if m.Tainted {

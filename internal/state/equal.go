@@ -35,7 +35,7 @@ func (o *Object) Equal(p *Object) bool {
 		o.SchemaVersion == p.SchemaVersion && o.IdentityVersion == p.IdentityVersion &&
 		o.CreateBeforeDestroy == p.CreateBeforeDestroy && o.SkipDestroy == p.SkipDestroy && o.Triggered == p.Triggered &&
 		bytes.Equal(o.Private, p.Private) && maps.Equal(o.Flat, p.Flat) &&
-		slices.Equal(o.Dependencies, p.Dependencies) && slices.Equal(o.Reads, p.Reads) &&
+		slices.Equal(o.Dependencies, p.Dependencies) && slices.Equal(o.Reads, p.Reads) && slices.Equal(o.Footing, p.Footing) &&
 		samePaths(o.Sensitive, p.Sensitive) && sameJSON(o.Attributes, p.Attributes) && sameJSON(o.Identity, p.Identity)
 }
 

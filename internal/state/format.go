@@ -50,6 +50,7 @@ type instanceV4 struct {
 	CreateBeforeDestroy bool              `json:"create_before_destroy,omitzero"`
 	SkipDestroy         bool              `json:"skip_destroy,omitzero"`
 	Triggered           bool              `json:"terrace_triggered,omitzero"`
+	Footing             []string          `json:"terrace_footing,omitempty"`
 }
 
 type stepV4 struct {

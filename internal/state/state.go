@@ -43,6 +43,8 @@ type Object struct {
 	SkipDestroy         bool
 	// Triggered is set when replace_triggered_by fired in one stage and the replacement waits for a later one.
 	Triggered bool
+	// Footing is the sorted addresses of the blocks that its provider was configured from and that may come to have no instance.
+	Footing []string
 }
 
 // Output is an output of the root module. Its value has no marks.
