@@ -100,6 +100,23 @@ func TestTornFileIsRebuilt(t *testing.T) {
 	}
 }
 
+func TestPowerCutInAWriteIsRebuilt(t *testing.T) {
+	w := localSite(t)
+	w.apply("a", "c")
+	old, s := w.raw(), w.open()
+	w.ok(s.Commit(w.create(s, "b-of-another-length")))
+	w.kill(s)
+	path, data := w.journals()[0], w.raw()
+	journal := must(os.ReadFile(path))
+	w.ok(os.WriteFile(path, journal[:len(journal)-5], 0o600)) // the write was never confirmed
+
+	w.put(sample()[:400])
+	w.refused("truncated")
+	w.put(append(old[:len(old)-1:len(old)-1], data[len(old)-1:]...)) // only its last block reached the disk
+	w.open("Recovered")
+	w.holds(w.stored(), "a", "b-of-another-length", "c")
+}
+
 func TestWhatDoesNotMatchIsLeftAlone(t *testing.T) {
 	everySite(t, func(w *site) {
 		w.apply("a")

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/terrace-iac/terrace/internal/addr"
@@ -51,7 +52,7 @@ func (h *history) replay(f found) (*State, error) {
 		return nil, nil
 	}
 	if f.err != nil {
-		if len(h.sent) == 0 || h.undo == nil || !backend.Torn(f.data) {
+		if !h.tore(f.data) {
 			return nil, nil // not this run's doing
 		}
 		before, err := Decode(h.undo.Data)
@@ -73,6 +74,13 @@ func (h *history) replay(f found) (*State, error) {
 	}
 	return nil, fmt.Errorf("it continues from serial %d, but something else has since written serial %d, "+
 		"which differs from it on these objects:\n%s", h.saved.Serial, f.state.Serial, list(missing))
+}
+
+// tore reports whether data is what this run's unfinished write left. A power cut can keep any of a
+// write's blocks, so a mix of two of its snapshots need not bear the mark.
+func (h *history) tore(data []byte) bool {
+	return len(h.sent) > 0 && h.undo != nil &&
+		(backend.Torn(data) || bytes.Contains(data, quote(h.lineage)) && !jsontext.Value(data).IsValid())
 }
 
 // differences lists the objects that the changes after the first so many would alter in s.
