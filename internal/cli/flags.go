@@ -123,6 +123,10 @@ func (f *flags) explain(err error) string {
 	if name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: "); unknown {
 		return fmt.Sprintf("terrace %s has no flag %s.%s", f.run.command.name, name, diag.Suggest(name, f.names()))
 	}
+	if malformed, ok := strings.CutPrefix(err.Error(), "bad flag syntax: "); ok {
+		name, _, _ := strings.Cut(malformed, "=") // the rest may be a secret
+		return fmt.Sprintf("%s is not how a flag is written. Write -NAME or -NAME=VALUE.", name)
+	}
 	return strings.ToUpper(err.Error()[:1]) + err.Error()[1:] + "."
 }
 

@@ -119,6 +119,13 @@ func TestUnreadableText(t *testing.T) {
 	}
 }
 
+func TestJSONAsPeopleSaveIt(t *testing.T) {
+	for text, want := range map[string]string{"\n": "Empty JSON file", "// note\n{}": "Text before the JSON", "{\"a\": \"caf\xe9\"}": "not UTF-8"} {
+		_, diags := ParseFile([]byte(text), "a.tfvars.json")
+		onlyProblem(t, diags, want)
+	}
+}
+
 func TestWhiteSpaceIsNamedAsTheCause(t *testing.T) {
 	for text, want := range map[string]string{"a = 1\rb = 2\r": `^a.tf:1.*CR alone`, "\na = <<-EOT \n  b\nEOT\n": `^a.tf:2.*trailing spaces`} {
 		_, diags := ParseFile([]byte(text), "a.tf")

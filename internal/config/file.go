@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -98,11 +99,30 @@ func ParseFile(src []byte, name string) (*hcl.File, hcl.Diagnostics) {
 		return &hcl.File{}, diags
 	}
 	if strings.HasSuffix(name, ".json") {
-		return json.Parse(src, name)
+		return parseJSON(src, name)
 	}
 	file, diags := hclsyntax.ParseConfig(src, name, hcl.InitialPos)
 	if diags.HasErrors() {
 		diags = append(unseenCause(src, name), diags...)
+	}
+	return file, diags
+}
+
+func parseJSON(src []byte, name string) (*hcl.File, hcl.Diagnostics) {
+	file, diags := json.Parse(src, name)
+	for _, d := range diags {
+		if d.Summary == "Invalid JSON keyword" {
+			d.Detail = "Text must be in double quotes. The only bare words are true, false and null." // the word may be a secret
+		}
+	}
+	start := limit.ByteRange(src, name, 0)
+	switch text := bytes.TrimSpace(src); {
+	case len(text) == 0:
+		return file, diag.Error(start, "Empty JSON file", "A JSON file holds an object. Write {} in it, or delete it.")
+	case diags.HasErrors() && text[0] != '{' && text[0] != '[':
+		return file, diag.Error(start, "Text before the JSON object", "The file must start with {. JSON has no comments, so remove what comes before it.")
+	case !utf8.Valid(src):
+		diags = diags.Extend(diag.Warning(hcl.Range{}, "File is not UTF-8", name+" has bytes that are not UTF-8, and each is read as U+FFFD. Save it as UTF-8."))
 	}
 	return file, diags
 }

@@ -223,10 +223,11 @@ func (g *gatherer) file(name string) {
 	}
 	file, diags := ParseFile(src, name)
 	var attrs hcl.Attributes
-	if !diags.HasErrors() {
+	if g.ok(diags) {
 		attrs, diags = file.Body.JustAttributes()
+		g.ok(diags)
 	}
-	if !g.ok(diags) {
+	if diags.HasErrors() {
 		// Nothing says where the secrets are in a file that does not parse.
 		if !slices.ContainsFunc(slices.Collect(maps.Values(g.module.Variables)), (*Variable).secret) {
 			g.files[name] = file

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/hcl/v2"
@@ -193,7 +194,7 @@ func (e *staticEvaluator) compute(key staticName, at hcl.Range) (cty.Value, hcl.
 		return cty.StringVal(e.Workspace), nil
 	}
 	return cty.NilVal, diag.Error(at, "Value is not known early enough", fmt.Sprintf(
-		"A module source or backend setting depends on %s, but is needed before planning. Use only variables, locals, path and terraform.workspace.", name))
+		"A module source or backend setting depends on %s, but is needed before planning. Use only variables, locals, path and terraform.workspace.", strings.TrimSuffix(name, ".")))
 }
 
 func (e *staticEvaluator) variable(t *Tree, v *Variable) (cty.Value, hcl.Diagnostics) {

@@ -146,7 +146,7 @@ func (w *Workdir) overrides(root *config.Loaded, b *schema.Block, options []stri
 func (w *Workdir) overrideFile(root *config.Loaded, name string, settings map[string]cty.Value) hcl.Diagnostics {
 	src, err := limit.Source.ReadFile(w.Path(name))
 	if err != nil {
-		return diag.Error(hcl.Range{}, "Cannot read a -backend-config file", fmt.Sprintf("%s. The option takes a file, or NAME=VALUE.", err))
+		return diag.Error(hcl.Range{}, "Cannot read a -backend-config file", fmt.Sprintf("%s: %s. The option takes a file, or NAME=VALUE.", name, diag.WithoutPath(err)))
 	}
 	file, diags := config.ParseFile(src, name)
 	if diags.HasErrors() {
@@ -155,6 +155,11 @@ func (w *Workdir) overrideFile(root *config.Loaded, name string, settings map[st
 	attrs, diags := file.Body.JustAttributes()
 	for _, attr := range attrs {
 		v, more := root.Eval(attr.Expr)
+		if more.HasErrors() && more[0].Subject != nil && more[0].Subject.Filename == name {
+			// A password that lacks its quotes reads as a reference, which the message would name.
+			more = diag.Error(attr.Expr.Range(), more[0].Summary, fmt.Sprintf(
+				"The value of %s cannot be worked out. Put text in quotes, and refer only to variables and locals that are declared.", attr.Name))
+		}
 		settings[attr.Name], diags = v, diags.Extend(more)
 	}
 	return diags

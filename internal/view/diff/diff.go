@@ -75,6 +75,7 @@ func (w *Printer) Change(c *plan.Change, b *schema.Block) {
 // prepare converts both sides of a change, and if quiet takes empty strings as unset.
 func (w *Printer) prepare(c *plan.Change, b *schema.Block, quiet bool) pair {
 	p := pair{before: value.OfBlock(c.Before, b), after: value.OfBlock(c.After, b)}
+	hideEcho(c.Addr.Resource, p.before, p.after)
 	w.reveal(p.before, p.after)
 	w.action, w.forces = c.Action, map[*value.Node]bool{}
 	for _, path := range c.ReplacePaths {
@@ -86,6 +87,20 @@ func (w *Printer) prepare(c *plan.Change, b *schema.Block, quiet bool) pair {
 		w.unsetEmpty(p.after, b)
 	}
 	return p.withoutNulls()
+}
+
+// hideEcho hides the output of a terraform_data whose input holds a secret. It is a copy of the
+// input, but has no mark, since the peers give it none.
+func hideEcho(r addr.Resource, sides ...*value.Node) {
+	if r.Type != "terraform_data" || !slices.ContainsFunc(sides, func(n *value.Node) bool { return n.Get("input").HoldsSecret() }) {
+		return
+	}
+	for _, n := range sides {
+		// That of a new object is left to read "known after apply".
+		if output := n.Get("output"); output != nil && !sides[0].Null {
+			output.Sensitive = true
+		}
+	}
 }
 
 func (w *Printer) reveal(nodes ...*value.Node) {
@@ -163,6 +178,7 @@ func (w *Printer) resource(c *plan.Change, p pair, b *schema.Block, all bool) {
 // Object draws a stored object.
 func (w *Printer) Object(r addr.Resource, n *value.Node, b *schema.Block) {
 	w.action, w.forces = plan.NoOp, nil
+	hideEcho(r, n)
 	w.reveal(n)
 	w.unsetEmpty(n, b)
 	w.write(Heading(r), " ")

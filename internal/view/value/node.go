@@ -138,6 +138,11 @@ func (n *Node) conceal(b *schema.Block) {
 	}
 }
 
+// HoldsSecret reports whether anything in n is sensitive.
+func (n *Node) HoldsSecret() bool {
+	return n != nil && (n.Sensitive || slices.ContainsFunc(n.Items, func(item Node) bool { return item.HoldsSecret() }))
+}
+
 // Reveal makes nothing in n sensitive.
 func (n *Node) Reveal() {
 	n.Sensitive = false
