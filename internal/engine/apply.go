@@ -23,7 +23,8 @@ type applier struct {
 	order    *order
 	steps    []*step       // by vertex of the order
 	slots    map[int]*step // by vertex: the free slot that it waits for under lifecycle.parallelism
-	recall   func() *walk
+	recall   *recollections
+	earlier  *history
 	recorder state.Recorder
 
 	mu      sync.Mutex
@@ -34,8 +35,8 @@ type applier struct {
 }
 
 // applyStage returns the state that the stage leaves, which has been committed, and what it did.
-func (e *Engine) applyStage(ctx context.Context, p *plan.Plan, recorder state.Recorder) (*state.State, plan.Counts, hcl.Diagnostics) {
-	a := &applier{plan: p, recorder: recorder, state: p.Prior.Clone(), changes: make(map[addr.Object]*plan.Change, len(p.Changes)),
+func (e *Engine) applyStage(ctx context.Context, p *plan.Plan, earlier *history, recorder state.Recorder) (*state.State, plan.Counts, hcl.Diagnostics) {
+	a := &applier{plan: p, earlier: earlier, recorder: recorder, state: p.Prior.Clone(), changes: make(map[addr.Object]*plan.Change, len(p.Changes)),
 		waiting: map[string]bool{}, made: map[*plan.Change]bool{}, deposed: map[*plan.Change]addr.Object{}}
 	r := e.newRun(ctx)
 	if r.adopt(p.Prior); !r.failed() && !r.holdsTogether(p) {
@@ -49,10 +50,8 @@ func (e *Engine) applyStage(ctx context.Context, p *plan.Plan, recorder state.Re
 	}
 	c := clock{planned: p.Time, seed: p.Seed, applying: true, live: true}
 	a.walk = r.newWalk(applying, a, c)
-	a.partial = p.Partial()
-	a.recall = sync.OnceValue(func() *walk {
-		return r.newWalk(recalling, &recaller{state: p.Prior, keys: keysIn(p.Prior), reread: true}, c)
-	})
+	a.partial, a.early = p.Partial(), e.blocks.replacedEarly(p.Options)
+	a.recall = r.newRecollections(c, false)
 	a.index()
 	a.carryOut()
 	diags := r.finish()

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/hashicorp/hcl/v2"
@@ -18,7 +19,7 @@ import (
 func (a *applier) delete(s *step, c *plan.Change) {
 	w, target := a.walk, c.Addr
 	if c.PriorProvider {
-		w = a.recall()
+		w = a.recall.of(cmp.Or(a.earlier.origins[c.Addr], a.plan.Prior))
 	}
 	if c.Action == plan.CreateThenDelete {
 		a.mu.Lock()

@@ -88,7 +88,7 @@ func (a *applier) change(i *instance, c *plan.Change) bool {
 		config.sensitive = s.node.resource.keepIgnoredMarks(sensitivePaths(before), config.sensitive)
 	}
 	unchanged := schema.Equal(request.Prior, request.Next.Value)
-	if same := (object{request.Next, config.sensitive}); unchanged && sameMarks(before, s.marked(same)) {
+	if same := (object{request.Next, config.sensitive}); unchanged && s.sameMarks(before, s.marked(same)) {
 		// What was unknown in the plan has turned out to be as it was.
 		same.Private, i.progress = a.current(c.Addr).Private, provisioned
 		a.store(i, s, c, same, nil)

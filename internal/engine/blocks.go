@@ -100,8 +100,6 @@ type resourceFacts struct {
 	schema  *schema.Resource
 	binding binding
 	meta    *eval.Body
-	// replacesEarly is create_before_destroy, its own or that of something that depends on it.
-	replacesEarly bool
 	// feedsProvider is set on an ephemeral resource that a provider block reads, and so cannot wait for timestamp() either.
 	feedsProvider bool
 	imports       []*node
@@ -256,7 +254,7 @@ func (b *builder) addValues(m *module) {
 
 func (b *builder) addResource(m *module, r *config.Resource) {
 	source := m.Module.ProviderFor(r.Provider.Name)
-	facts := &resourceFacts{Resource: r, block: addr.Block{Module: m.Path, Resource: r.Addr}, replacesEarly: r.CreateBeforeDestroy}
+	facts := &resourceFacts{Resource: r, block: addr.Block{Module: m.Path, Resource: r.Addr}}
 	facts.address = facts.block.String()
 	facts.schema = b.schemas[source].Resource(r.Addr.Mode, r.Addr.Type)
 	n := b.add(m, resourceNode, r.Addr.String(), &r.Range, func(c *code) {

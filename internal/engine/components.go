@@ -53,11 +53,7 @@ func (b *builder) condense() {
 		c.markPinned()
 	}
 
-	var early []int
 	for _, n := range b.nodes {
-		if n.kind == resourceNode && n.resource.replacesEarly {
-			early = append(early, n.id)
-		}
 		if n.kind == providerNode {
 			n.provider.footing = n.findFooting()
 			nearest(n.edges, func(read *node) bool {
@@ -66,11 +62,6 @@ func (b *builder) condense() {
 				}
 				return read.kind != resourceNode || read.is(addr.Ephemeral)
 			})
-		}
-	}
-	for id, reached := range g.Reach(early) {
-		if reached && b.nodes[id].is(addr.Managed) {
-			b.nodes[id].resource.replacesEarly = true
 		}
 	}
 }

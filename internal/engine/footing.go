@@ -56,7 +56,10 @@ func (p *planner) checkFooting(s subject) hcl.Diagnostics {
 	}
 	w, provider := s.cell.walk, s.cell.node
 	for _, n := range provider.provider.footing {
-		there := w.kind == planning && w.populated[n.id].Load() || w.kind == recalling && p.keys().blocks[n.resource.block]
+		there := w.populated[n.id].Load()
+		if past, ok := w.phase.(*recaller); ok { // which expands only the blocks that it reads
+			there = past.keys().blocks[n.resource.block]
+		}
 		if there || !slices.Contains(p.stored.Objects[s.addr].Footing, n.resource.address) {
 			continue
 		}

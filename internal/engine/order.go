@@ -19,6 +19,7 @@ import (
 type order struct {
 	blocks   *blocks
 	plan     *plan.Plan
+	early    []bool // by node id
 	vertices []vertex
 	barriers map[barrier]int
 	// makes and deletes give the vertices of each change. To make is to create or update.
@@ -95,6 +96,7 @@ func (b *blocks) newOrder(p *plan.Plan) *order {
 	if !slices.ContainsFunc(p.Changes, func(c *plan.Change) bool { return deletes(c) || c.Parallelism > 0 && c.Action != plan.NoOp }) {
 		return o
 	}
+	o.early = b.replacedEarly(p.Options)
 	changes := slices.Concat(p.Changes, o.standIns())
 	for _, c := range changes {
 		if deletes(c) {
@@ -164,7 +166,7 @@ func (o *order) trails(c *plan.Change) bool {
 		return c.Action == plan.CreateThenDelete
 	}
 	n := o.blocks.resourceNode(c.Addr.Block())
-	return c.Addr.Deposed != "" || o.plan.Prior.Objects[c.Addr].CreateBeforeDestroy || n != nil && n.resource.replacesEarly
+	return c.Addr.Deposed != "" || o.plan.Prior.Objects[c.Addr].CreateBeforeDestroy || n != nil && o.early[n.id]
 }
 
 func (o *order) start(n *node) int { return o.mirror + 2*n.component.id }

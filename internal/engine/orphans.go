@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -160,9 +161,9 @@ func (p *planner) connectForRemoval(s *step, sub *subject, c *plan.Change) bool 
 		c.PriorProvider = true
 		return !s.stopped(p.checkFooting(*sub)) && s.connectKnown(sub.setting)
 	}
-	current := sub.setting
-	if p.judge(current); current.deferral != nil || current.stuck != nil || current.cell != nil && p.losesFoundation(current.cell.node) {
-		prior := p.recall().settingOf(s, current.addr, current.cell.node)
+	current, origin := sub.setting, p.earlier.origins[c.Addr]
+	if p.judge(current); current.cell != nil && (current.deferral != nil || current.stuck != nil || origin != nil || p.losesFoundation(current.cell.node)) {
+		prior := p.recall.of(cmp.Or(origin, p.stored)).settingOf(s, current.addr, current.cell.node)
 		switch {
 		case prior == nil:
 			return false

@@ -29,8 +29,7 @@ type planner struct {
 	moved   map[addr.ResourceInstance]refactor.Move
 	scope   *scope
 	earlier *history
-	// recall configures providers as the prior state would, for objects that are on their way out.
-	recall func() *walk
+	recall  *recollections
 
 	// abandoned holds the blocks that have stored instances which the configuration no longer does.
 	abandoned map[addr.Block]bool
@@ -80,15 +79,14 @@ func (e *Engine) planStage(ctx context.Context, into *plan.Plan, earlier *histor
 	if !r.failed() {
 		c := clock{planned: into.Time, seed: into.Seed}
 		p.keys, p.scope = keysIn(p.stored), newScope(e.blocks, into.Options)
-		p.recall = sync.OnceValue(func() *walk {
-			return r.newWalk(recalling, &recaller{state: p.stored, keys: p.keys, refresh: !into.SkipRefresh, reread: true}, c)
-		})
+		p.recall = r.newRecollections(c, !into.SkipRefresh)
 		if into.Mode == plan.Destroy {
-			p.walk = p.recall()
+			p.walk = p.recall.of(p.stored)
 			p.planDestroy()
 		} else {
 			p.walk = r.newWalk(planning, p, c)
 			p.lenient, p.partial = into.Mode == plan.RefreshOnly, into.Partial() && into.Mode == plan.Normal
+			p.early = e.blocks.replacedEarly(into.Options)
 			p.planChanges()
 		}
 		p.settle()

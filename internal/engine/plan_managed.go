@@ -62,7 +62,7 @@ func (p *planner) planManaged(i *instance) {
 func (c *cell) withOrder(o state.Object, reads []string) *state.Object {
 	n := c.node
 	o.Triggered, o.Footing = false, c.walk.footingOf(n.resource.binding.node)
-	o.Dependencies, o.Reads, o.CreateBeforeDestroy = n.component.dependencies(), reads, n.resource.replacesEarly
+	o.Dependencies, o.Reads, o.CreateBeforeDestroy = n.component.dependencies(), reads, c.walk.early[n.id]
 	return &o
 }
 
@@ -190,7 +190,7 @@ func (in intent) choose(c *plan.Change, current object) (deferred string, diags 
 	case !exists:
 		c.Action = plan.Create
 	case in.forced != "" || len(c.ReplacePaths) > 0:
-		c.Action, c.Reason = in.node.replacement(), in.forced
+		c.Action, c.Reason = in.replacement(), in.forced
 		if c.Reason == "" {
 			c.Reason = plan.ReplaceCannotUpdate
 		}
@@ -209,7 +209,7 @@ func (in intent) choose(c *plan.Change, current object) (deferred string, diags 
 	}
 	c.After, c.AfterIdentity, c.Private = marked(in.schema, answer.Value, in.args.sensitive), answer.Identity, answer.Private
 	// Equal values get the same marks from their schema, so only other marks can tell them apart.
-	if c.Action == plan.NoOp && len(current.sensitive)+len(in.args.sensitive) > 0 && !sameMarks(c.Before, c.After) {
+	if c.Action == plan.NoOp && len(current.sensitive)+len(in.args.sensitive) > 0 && !in.sameMarks(c.Before, c.After) {
 		if c.Action = plan.Update; c.Importing != nil {
 			c.Action, c.Before = plan.NoOp, c.After // nothing was stored, so there is nothing to update
 		}
@@ -225,8 +225,8 @@ func (in intent) shown() cty.Value {
 	return marked(in.schema, in.schema.WithoutWriteOnly(in.args.value), in.args.sensitive)
 }
 
-func (n *node) replacement() plan.Action {
-	if n.resource.replacesEarly {
+func (s subject) replacement() plan.Action {
+	if s.walk.early[s.node.id] {
 		return plan.CreateThenDelete
 	}
 	return plan.DeleteThenCreate
@@ -252,9 +252,13 @@ func (r *resourceFacts) keepIgnoredMarks(prior, configured []cty.Path) []cty.Pat
 	return append(slices.DeleteFunc(slices.Clone(configured), ignored), slices.DeleteFunc(slices.Clone(prior), func(path cty.Path) bool { return !ignored(path) })...)
 }
 
-// sameMarks reports whether two values are sensitive in the same places.
-func sameMarks(a, b cty.Value) bool {
-	return slices.EqualFunc(sensitivePaths(a), sensitivePaths(b), cty.Path.Equals)
+// sameMarks reports whether two values are sensitive in the same places. A write-only argument does not
+// count: it is null in both, and the marks of an ephemeral value come and go as it is opened or not.
+func (s subject) sameMarks(a, b cty.Value) bool {
+	stored := func(v cty.Value) []cty.Path {
+		return slices.DeleteFunc(sensitivePaths(v), func(path cty.Path) bool { return isWriteOnly(s.schema, path) })
+	}
+	return slices.EqualFunc(stored(a), stored(b), cty.Path.Equals)
 }
 
 // propose asks the provider what a configuration would make of an object, and checks the answer.

@@ -29,7 +29,7 @@ func (p *planner) preview(i *instance, in intent) hcl.Diagnostics {
 		}
 		switch {
 		case in.forced != "":
-			c.Action, c.Reason = in.node.replacement(), in.forced
+			c.Action, c.Reason = in.replacement(), in.forced
 		case !prior.IsKnown(): // stored under a schema that only the provider can upgrade
 			c.Action, c.Before = plan.Update, in.schema.Empty()
 		default:

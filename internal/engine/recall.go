@@ -25,6 +25,29 @@ type recaller struct {
 	expanding *node // a resource whose configured keys matter too
 }
 
+// recollections are the walks that configure providers as an earlier state would, for objects on their way out.
+type recollections struct {
+	run     *run
+	clock   clock
+	refresh bool
+
+	mu    sync.Mutex
+	walks map[*state.State]*walk
+}
+
+func (r *run) newRecollections(c clock, refresh bool) *recollections {
+	return &recollections{run: r, clock: c, refresh: refresh, walks: map[*state.State]*walk{}}
+}
+
+func (r *recollections) of(s *state.State) *walk {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.walks[s] == nil {
+		r.walks[s] = r.run.newWalk(recalling, &recaller{state: s, keys: keysIn(s), refresh: r.refresh, reread: true}, r.clock)
+	}
+	return r.walks[s]
+}
+
 // keyIndex lists the keys that a state has for each resource and each module call.
 type keyIndex struct {
 	resources map[addr.ResourceInstance][]addr.Key

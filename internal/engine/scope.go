@@ -63,6 +63,44 @@ func anyContains(targets []addr.Target, a addr.ResourceInstance) bool {
 	return slices.ContainsFunc(targets, func(t addr.Target) bool { return t.Contains(a) })
 }
 
+// replacedEarly tells, by node id, which blocks have create_before_destroy: their own, or that of
+// a block in the plan that depends on them.
+func (b *blocks) replacedEarly(o plan.Options) []bool {
+	var own, targeted []int
+	for _, n := range b.nodes {
+		if n.kind == resourceNode && n.resource.CreateBeforeDestroy {
+			own = append(own, n.id)
+		}
+	}
+	if len(own) == 0 {
+		return make([]bool, len(b.nodes))
+	}
+	g, spreading := b.digraph(), slices.Clone(own)
+	if o.Partial() && o.Mode != plan.Destroy {
+		s := newScope(b, o)
+		for id, named := range s.named {
+			if named {
+				targeted = append(targeted, id)
+			}
+		}
+		needed := g.Reach(targeted)
+		spreading = slices.DeleteFunc(spreading, func(id int) bool { return len(o.Targets) > 0 && !needed[id] || s.leavesOut(b.nodes[id]) })
+	}
+	early := g.Reach(spreading)
+	for _, id := range own {
+		early[id] = true
+	}
+	return early
+}
+
+// leavesOut reports whether -exclude leaves out every instance of a resource.
+func (s *scope) leavesOut(n *node) bool {
+	return s.excluded[n.id] || slices.ContainsFunc(s.excludes, func(t addr.Target) bool {
+		keyed := t.Key != addr.NoKey || slices.ContainsFunc(t.Steps, func(hop addr.Step) bool { return hop.Key != addr.NoKey })
+		return !keyed && t.Touches(n.resource.block)
+	})
+}
+
 // isWork reports whether a walk asks for the node for its own sake.
 func (n *node) isWork() bool {
 	return n.kind != providerNode && n.kind != gateNode && n.kind != wholeNode
@@ -144,12 +182,10 @@ func (w *walk) reached(n *node) bool {
 // reaches reports whether an output depends on something in the plan, and on no block outside it.
 func (s *scope) reaches(w *walk, output *node) bool {
 	if len(s.targets) == 0 {
-		return !s.excluded[output.id] || !slices.ContainsFunc(output.component.upstream(), func(n *node) bool {
-			return s.excluded[n.id] || slices.ContainsFunc(s.excludes, func(t addr.Target) bool { return t.Key == addr.NoKey && t.Touches(n.resource.block) })
-		})
+		return !s.excluded[output.id] || !slices.ContainsFunc(output.component.upstream(), s.leavesOut)
 	}
 	upstream := output.component.upstream()
-	return len(upstream) > 0 && !slices.ContainsFunc(upstream, func(n *node) bool { return !w.reached(n) })
+	return len(upstream) > 0 && !slices.ContainsFunc(upstream, func(n *node) bool { return !s.named[n.id] && !w.reached(n) })
 }
 
 // skips reports whether an output depends on an instance that was left out and does not exist.

@@ -51,13 +51,13 @@ func (e *Engine) Apply(ctx context.Context, p *plan.Plan, recorder state.Recorde
 		return result, diag.Error(hcl.Range{}, "Cannot apply an incomplete plan", "Planning ended with errors. Put them right, and plan again.")
 	}
 	var diags hcl.Diagnostics
-	approved, earlier := []*plan.Plan{p}, &history{changes: map[addr.ResourceInstance]*plan.Change{}}
+	approved, earlier := []*plan.Plan{p}, &history{changes: map[addr.ResourceInstance]*plan.Change{}, origins: map[addr.Object]*state.State{}}
 	if approval.Shown != nil {
 		approved = slices.Clone(approval.Shown)
 	}
 	for {
 		e.in.Events(event.Stage{Plan: p})
-		end, applied, more := e.applyStage(ctx, p, recorder)
+		end, applied, more := e.applyStage(ctx, p, earlier, recorder)
 		result.State = end
 		result.Applied.Plus(applied)
 		if diags = append(diags, more...); diags.HasErrors() || p.Complete() {
@@ -107,13 +107,17 @@ type history struct {
 	changes  map[addr.ResourceInstance]*plan.Change
 	last     *plan.Plan
 	previews map[addr.Object]*plan.Change // what last deferred
+	// origins holds, for a delete that was put off, the state whose provider knows where the object lives.
+	origins map[addr.Object]*state.State
 }
 
 func (h *history) add(p *plan.Plan) {
 	h.last, h.previews = p, map[addr.Object]*plan.Change{}
 	for _, c := range p.Changes {
 		if c.Deferred != nil {
-			h.previews[c.Addr] = c
+			if h.previews[c.Addr] = c; c.PriorProvider && h.origins[c.Addr] == nil {
+				h.origins[c.Addr] = p.Prior
+			}
 		} else if makes(c) {
 			h.changes[c.Addr.ResourceInstance] = c
 		}

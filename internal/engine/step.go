@@ -81,8 +81,11 @@ func (r *run) report(diags hcl.Diagnostics) {
 	}
 }
 
-// failed is for use between calls of perform.
-func (r *run) failed() bool { return r.diags.HasErrors() || r.ctx.Err() != nil }
+func (r *run) failed() bool {
+	r.mu.Lock() // a lease is renewed, and may fail, between calls of perform too
+	defer r.mu.Unlock()
+	return r.diags.HasErrors() || r.ctx.Err() != nil
+}
 
 // finish closes what the run opened, and returns its diagnostics.
 func (r *run) finish() hcl.Diagnostics {

@@ -31,6 +31,8 @@ type walk struct {
 	lenient bool
 	// partial is set when -target or -exclude leaves instances out of a plan or its apply.
 	partial bool
+	// early holds, by node id, whether a plan or its apply creates before it destroys.
+	early []bool
 
 	root      *moduleInstance
 	only      []*moduleInstance // by module id: the instance of a module that is not repeated

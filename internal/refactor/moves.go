@@ -45,6 +45,7 @@ func ApplyMoves(tree *config.Tree, s *state.State) (map[addr.ResourceInstance]Mo
 		}
 	}
 	transfer(s, s, renamed)
+	renameDependencies(s, moved)
 	return moved, m.warning()
 }
 
@@ -176,22 +177,50 @@ func transfer(from, to *state.State, renamed map[addr.ResourceInstance]addr.Reso
 	}
 	to.Apply(arrivals...)
 	if from == to {
-		renameReads(to, texts)
+		renameEdges(to, texts, func(o *state.Object) *[]string { return &o.Reads })
 	}
 }
 
-// renameReads keeps the edges between instances pointing at the same objects.
-func renameReads(s *state.State, renamed map[string]string) {
+// renameDependencies follows the blocks that were renamed, or else what is deleted in the same plan, or
+// left out of it, would lose its order. To follow a split or a merge could make a cycle for the peers.
+func renameDependencies(s *state.State, moved map[addr.ResourceInstance]Move) {
+	if len(moved) == 0 {
+		return
+	}
+	type pair struct{ from, to addr.Block }
+	pairs, sources, destinations := map[pair]bool{}, map[addr.Block]int{}, map[addr.Block]int{}
+	for a := range s.Objects {
+		p := pair{a.Block(), a.Block()}
+		if move, ok := moved[a.ResourceInstance]; ok {
+			p.from = move.From.Block()
+		}
+		if !pairs[p] {
+			pairs[p] = true
+			sources[p.to]++
+			destinations[p.from]++
+		}
+	}
+	renamed := map[string]string{}
+	for p := range pairs {
+		if p.from != p.to && sources[p.to] == 1 && destinations[p.from] == 1 {
+			renamed[p.from.String()] = p.to.String()
+		}
+	}
+	renameEdges(s, renamed, func(o *state.Object) *[]string { return &o.Dependencies })
+}
+
+// renameEdges keeps one list of addresses in each object pointing at the same things.
+func renameEdges(s *state.State, renamed map[string]string, list func(*state.Object) *[]string) {
 	for address, object := range s.Objects {
-		if !slices.ContainsFunc(object.Reads, func(read string) bool { return renamed[read] != "" }) {
+		if !slices.ContainsFunc(*list(object), func(edge string) bool { return renamed[edge] != "" }) {
 			continue
 		}
-		changed := *object
-		changed.Reads = make([]string, len(object.Reads))
-		for i, read := range object.Reads {
-			changed.Reads[i] = cmp.Or(renamed[read], read)
+		changed, edges := *object, slices.Clone(*list(object))
+		for i, edge := range edges {
+			edges[i] = cmp.Or(renamed[edge], edge)
 		}
-		slices.Sort(changed.Reads)
+		slices.Sort(edges)
+		*list(&changed) = slices.Compact(edges)
 		s.Objects[address] = &changed
 	}
 }
