@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -11,10 +12,8 @@ import (
 	"time"
 
 	system "github.com/pbnjay/memory"
+	"github.com/terrace-iac/terrace/internal/install"
 	"golang.org/x/sync/semaphore"
-
-	"github.com/terrace-iac/terrace/internal/addr"
-	"github.com/terrace-iac/terrace/internal/provider"
 )
 
 // With no --parallelism, only as many units start at once as keep the cores busy: more would just
@@ -55,11 +54,11 @@ func newMemory(unlimited bool) *memory {
 	return &memory{int64(size), semaphore.NewWeighted(int64(size))}
 }
 
-// reserve waits until there is room for a unit with these providers. After an interrupt it just returns.
-func (m *memory) reserve(ctx context.Context, packages map[addr.Provider]provider.Package) (release func()) {
+// reserve waits until there is room for a unit with these providers, which may be nil. After an interrupt it just returns.
+func (m *memory) reserve(ctx context.Context, installed *install.Installed) (release func()) {
 	const perProcess = 16 << 20
 	need := int64(perProcess)
-	for _, pkg := range packages {
+	for _, pkg := range cmp.Or(installed, &install.Installed{}).Packages {
 		// A process holds about a quarter of its file's size in memory of its own.
 		if info, err := os.Stat(pkg.Executable); err == nil {
 			need += perProcess + info.Size()/4

@@ -95,7 +95,7 @@ func (j *job) attempt(ctx context.Context) bool {
 	if !slices.Contains(withoutInit, s.command) && !s.initialize(ctx, fetched) {
 		return false
 	}
-	defer j.memory.reserve(ctx, s.packages)()
+	defer j.memory.reserve(ctx, s.installed)()
 	return j.perform(ctx, command)
 }
 
@@ -176,6 +176,9 @@ func (j *job) perform(ctx context.Context, command Command) bool {
 func (j *job) newCall(command Command) Call {
 	s := j.site
 	call := Call{Args: command.Args, Options: s.options(), Preview: j.preview, AutoApprove: j.Many() && !j.preview && j.previews == nil}
+	if (command.Name == "plan" || command.applies()) && len(due(s.BeforeHooks, j.command.Name)) == 0 {
+		call.Options.Verified = s.installed // nothing has run in the folder since
+	}
 	if command.Name == "plan" || j.preview {
 		call.Options.Provisional = !command.Destroy && (j.upstreamChanged || len(inputWaits(s.Config)) > 0)
 		if !j.preview {

@@ -9,13 +9,12 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/terrace-iac/terrace/internal/addr"
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/environ"
+	"github.com/terrace-iac/terrace/internal/install"
 	"github.com/terrace-iac/terrace/internal/install/link"
 	"github.com/terrace-iac/terrace/internal/mark"
-	"github.com/terrace-iac/terrace/internal/provider"
 	"github.com/terrace-iac/terrace/internal/stack/stage"
 	"github.com/terrace-iac/terrace/internal/stack/unit"
 	"github.com/terrace-iac/terrace/internal/workdir"
@@ -32,8 +31,8 @@ type site struct {
 	links   link.Set
 	aside   bool // it serves another unit or command
 
-	packages map[addr.Provider]provider.Package // once it is initialized
-	errors   strings.Builder                    // for the patterns of error hooks and errors blocks
+	installed *install.Installed // once it is initialized
+	errors    strings.Builder    // for the patterns of error hooks and errors blocks
 }
 
 // ok shows diagnostics, and reports whether they are free of errors.
@@ -158,7 +157,7 @@ func (s *site) inspect(ctx context.Context) (ready, ok bool) {
 		return false, s.ok(diags)
 	}
 	defer func() { _ = w.Close() }() // it opened no state
-	ready, s.packages = w.Initialized(ctx), w.Packages(ctx)
+	ready, s.installed = w.Initialized(ctx), w.Installed(ctx)
 	if root, diags := w.Root(ctx); !diags.HasErrors() {
 		declared := cmp.Or(root.Tree.Module.Backend, &config.Backend{})
 		return ready, s.ok(stage.CheckBackend(s.Config, declared.Type))

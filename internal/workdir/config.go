@@ -23,6 +23,9 @@ func (w *Workdir) Load(ctx context.Context) (*config.Loaded, hcl.Diagnostics) {
 // Root reads the root module alone, which needs nothing installed. It leaves warnings to Load.
 func (w *Workdir) Root(ctx context.Context) (*config.Loaded, hcl.Diagnostics) {
 	return w.root.get(func() (*config.Loaded, hcl.Diagnostics) {
+		if w.loaded.done && len(w.loaded.errors) == 0 {
+			return w.loaded.value, nil
+		}
 		loaded, diags := w.load(ctx, config.Request{Shallow: true})
 		return loaded, errorsIn(diags)
 	})

@@ -113,6 +113,7 @@ func (w *Workdir) InstallModules(ctx context.Context, o install.Options) hcl.Dia
 
 func (w *Workdir) installProviders(ctx context.Context, needs install.Needs, o install.Options) hcl.Diagnostics {
 	w.stopProviders()
+	w.Verified = nil
 	diags := w.inPluginDirs(o.PluginDirs, func(dirs []string) hcl.Diagnostics {
 		o.PluginDirs = dirs
 		return w.Install.InstallProviders(ctx, needs, o)

@@ -28,8 +28,11 @@ func (w *Workdir) Warm(ctx context.Context) {
 }
 
 func (w *Workdir) findPlugins(ctx context.Context, warm bool) {
+	installed := w.Verified
 	w.plugins = sync.OnceValue(func() plugins {
-		installed := w.Install.Installed(ctx)
+		if installed == nil {
+			installed = w.Install.Installed(ctx)
+		}
 		launcher := provider.NewLauncher(w.Shared.Schemas, w.Dir, w.Env, installed.Packages, provider.Options{Log: w.Log, RemoteState: w.remoteState})
 		w.Shared.launchers.add(launcher)
 		if warm {
@@ -54,6 +57,11 @@ func (w *Workdir) stopProviders() {
 		w.Shared.launchers.end(w.plugins().launcher)
 		w.plugins = nil
 	}
+}
+
+// Installed verifies the installed providers against the lock file.
+func (w *Workdir) Installed(ctx context.Context) *install.Installed {
+	return w.installed(ctx).Installed
 }
 
 // Packages lists the installed providers that match the lock file, by canonical address.

@@ -70,6 +70,8 @@ type Options struct {
 	Links       *link.Set
 	SourceLinks link.Set
 	AllowLinks  bool // an apply may use them
+	// Verified, if set, is what [Workdir.Installed] has just found in Dir. It serves until providers are installed.
+	Verified *install.Installed
 	// TestDir and StrictTests are as in config.Request.
 	TestDir     string
 	StrictTests bool
