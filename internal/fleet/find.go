@@ -18,6 +18,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/environ"
 	"github.com/terrace-iac/terrace/internal/funcs"
+	"github.com/terrace-iac/terrace/internal/install/files"
 	"github.com/terrace-iac/terrace/internal/install/source"
 	"github.com/terrace-iac/terrace/internal/stack/unit"
 )
@@ -46,10 +47,7 @@ type call struct {
 	beside              []string // the files whose locals those may use
 }
 
-// generated is where a terragrunt.stack.hcl puts its units.
-const generated = ".terragrunt-stack"
-
-// walk lists the folders in top that hold configuration files or units, and those that it cannot read.
+// walk lists the folders in top that hold configuration files, units or stacks, and those that it cannot read.
 func walk(top string) []string {
 	found := map[string]bool{}
 	// The separator makes a top that is a link count as a folder.
@@ -57,9 +55,9 @@ func walk(top string) []string {
 		switch path = filepath.Clean(path); {
 		case err != nil:
 			found[path] = true
-		case !entry.IsDir() && (config.IsModuleFile(entry.Name()) || entry.Name() == unit.FileName):
+		case !entry.IsDir() && (config.IsModuleFile(entry.Name()) || entry.Name() == unit.FileName || entry.Name() == unit.StackFileName):
 			found[filepath.Dir(path)] = true
-		case entry.IsDir() && path != top && entry.Name() != generated && (entry.Name()[0] == '.' || entry.Name() == "node_modules"):
+		case entry.IsDir() && path != top && entry.Name() != unit.StackDirName && (entry.Name()[0] == '.' || entry.Name() == "node_modules"):
 			return fs.SkipDir
 		}
 		return nil
@@ -74,10 +72,14 @@ func (f *Fleet) find(ctx context.Context, vars []config.VarOption) []*root {
 	roots := make([]*root, len(dirs))
 	each(ctx, dirs, runtime.GOMAXPROCS(0), func(i int, dir string) {
 		r := &root{name: f.name(dir), dir: dir, unit: f.loader.ConfigPath(dir)}
+		_, noStack := os.Stat(filepath.Join(dir, unit.StackFileName))
 		if roots[i] = r; r.unit != "" {
 			f.readUnit(ctx, r, vars)
-		} else {
+		} else if noStack != nil || hasModule(dir) {
 			f.readModule(ctx, r, dir, vars)
+		}
+		if noStack == nil {
+			f.checkGenerated(ctx, r)
 		}
 	})
 	if ctx.Err() != nil {
@@ -99,6 +101,18 @@ func (f *Fleet) find(ctx context.Context, vars []config.VarOption) []*root {
 		}
 		return used[r.unit]
 	})
+}
+
+// checkGenerated says so if a stack has units that are not on disk, since their calls would be missed.
+func (f *Fleet) checkGenerated(ctx context.Context, r *root) {
+	stack, _ := f.loader.Stack(ctx, filepath.Join(r.dir, unit.StackFileName))
+	if stack == nil {
+		return // a template, which evaluates only where another stack gives it values
+	}
+	if i := slices.IndexFunc(stack.Members, func(m unit.Member) bool { return !files.IsDir(m.Dir) }); i >= 0 {
+		r.partial, r.diags = true, r.diags.Extend(diag.Error(stack.Members[i].Range, "Stack is not generated",
+			"The modules that its units call are not known. Run: terrace stack generate"))
+	}
 }
 
 func (f *Fleet) readUnit(ctx context.Context, r *root, vars []config.VarOption) {

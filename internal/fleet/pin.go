@@ -16,6 +16,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/fleet/edit"
 	"github.com/terrace-iac/terrace/internal/install/source"
+	"github.com/terrace-iac/terrace/internal/stack/unit"
 	"github.com/terrace-iac/terrace/internal/syntax"
 )
 
@@ -68,7 +69,7 @@ func (p *pins) of(c *call) (pin, error) {
 		return pin{}, err
 	case len(found) != 1:
 		return pin{}, fmt.Errorf("the ref at %s:%d is calculated; change it by hand", p.fleet.name(at.Filename), at.Start.Line)
-	case slices.Contains(strings.Split(found[0].path, string(filepath.Separator)), generated):
+	case slices.Contains(strings.Split(found[0].path, string(filepath.Separator)), unit.StackDirName):
 		return pin{}, fmt.Errorf("%s is generated; change the unit that it is made from", p.fleet.name(at.Filename))
 	}
 	if _, ok := below(resolved(p.fleet.dir), found[0].path); !ok {

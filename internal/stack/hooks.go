@@ -31,6 +31,10 @@ func due(hooks []unit.Hook, commands ...string) []unit.Hook {
 	})
 }
 
+func hasHooks(c *unit.Config, command string) bool {
+	return len(due(slices.Concat(c.BeforeHooks, c.AfterHooks), command)) > 0
+}
+
 // around does some work between the hooks that name all of the commands. After a failure, only
 // run_on_error hooks run, and then the error hooks that match.
 func (s *site) around(ctx context.Context, commands []string, work func() bool) bool {
@@ -38,7 +42,7 @@ func (s *site) around(ctx context.Context, commands []string, work func() bool) 
 	if ok = s.runHooks(ctx, due(s.AfterHooks, commands...), commands[0], ok); ok {
 		return true
 	}
-	text := s.errors.String()
+	text := s.errors.String() + s.printed.String()
 	for _, hook := range due(s.ErrorHooks, commands...) {
 		if slices.ContainsFunc(hook.OnErrors, func(re *regexp.Regexp) bool { return re.MatchString(text) }) {
 			s.runHook(ctx, hook, commands[0])
@@ -61,19 +65,22 @@ func (s *site) runHook(ctx context.Context, hook unit.Hook, command string) bool
 	if command == reading || command == fetching {
 		dir = s.Config.Dir
 	}
-	var stderr bytes.Buffer
+	var stdout, stderr bytes.Buffer
 	p := program{
 		argv: hook.Execute, dir: cmp.Or(absolute(s.Config.Dir, hook.WorkingDir), dir), Streams: s.console.Streams(s.aside),
 		env: s.env.With(map[string]string{"TG_CTX_COMMAND": command, "TG_CTX_HOOK_NAME": hook.Name, "TG_CTX_TF_PATH": s.Executable, workingDirVariable: s.Place.Dir}),
 	}
 	if p.Stderr = io.MultiWriter(p.Stderr, &stderr); hook.SuppressStdout {
 		p.Stdout = nil
+	} else if len(s.ErrorHooks) > 0 {
+		p.Stdout = io.MultiWriter(p.Stdout, &stdout)
 	}
 	err := p.run(ctx)
 	if err == nil {
 		return true
 	}
 	s.errors.Write(stderr.Bytes())
+	s.printed.Write(stdout.Bytes())
 	return s.ok(diag.Error(hook.Range, fmt.Sprintf("Hook %q failed", hook.Name), fmt.Sprintf("Running it for %s: %s.", command, err)))
 }
 

@@ -187,7 +187,7 @@ func (r *reader) state(ctx context.Context) (found *state.State) {
 		return found
 	}
 	fetched, ok := r.prepare(ctx, nil)
-	if !ok || (needsInit(r.Config) || r.customizes(r.command)) && !r.initialize(ctx, fetched) {
+	if !ok || (needsInit(r.Config) || customizes(r.Config, r.command)) && !r.initialize(ctx, fetched) {
 		return nil
 	}
 	ok = r.around(ctx, []string{r.command}, func() bool {

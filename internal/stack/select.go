@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2"
 
@@ -88,11 +89,14 @@ func (p *picker) linesOf(option, usual string) []string {
 		name = usual
 	}
 	data, err := limit.Source.ReadFile(p.Path(name))
+	if !utf8.Valid(data) {
+		data, err = nil, fmt.Errorf("%s is not UTF-8 text. Save it as UTF-8", name)
+	}
 	if name != usual || !errors.Is(err, fs.ErrNotExist) {
 		p.diags = append(p.diags, diag.FromError("Cannot read the file of --"+option, err)...)
 	}
 	var lines []string
-	for line := range strings.Lines(strings.TrimPrefix(string(data), "\ufeff")) {
+	for line := range strings.FieldsFuncSeq(strings.TrimPrefix(string(data), "\ufeff"), func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 			lines = append(lines, line)
 		}

@@ -33,6 +33,7 @@ type site struct {
 
 	installed *install.Installed // once it is initialized
 	errors    strings.Builder    // for the patterns of error hooks and errors blocks
+	printed   strings.Builder    // the standard output of hooks that failed, which only error hooks see
 }
 
 // ok shows diagnostics, and reports whether they are free of errors.
@@ -107,7 +108,7 @@ func (s *site) variables(root *config.Module) (map[string]config.Input, environ.
 // stage fills the working directory, and reports whether the source was new.
 func (s *site) stage(ctx context.Context) (fetched, ok bool) {
 	request := stage.Request{Config: s.Config, Env: s.env, Links: s.links}
-	if len(due(slices.Concat(s.BeforeHooks, s.AfterHooks, s.ErrorHooks), fetching)) > 0 {
+	if hasHooks(s.Config, fetching) || len(due(s.ErrorHooks, fetching)) > 0 {
 		request.AroundFetch = func(fetch func() hcl.Diagnostics) hcl.Diagnostics { return s.aroundFetch(ctx, fetch) }
 	}
 	fetched, diags := s.Stager.Stage(ctx, request)
@@ -128,7 +129,7 @@ func (s *site) aroundFetch(ctx context.Context, fetch func() hcl.Diagnostics) (d
 // initialize runs init, with its hooks and arguments, if the working directory needs it.
 func (s *site) initialize(ctx context.Context, fetched bool) bool {
 	ready, ok := s.inspect(ctx)
-	if !ok || s.Line.Bool("no-auto-init") || ready && (!fetched || !s.customizes("init")) {
+	if !ok || s.Line.Bool("no-auto-init") || ready && (!fetched || !customizes(s.Config, "init")) {
 		return ok
 	}
 	init := &site{Stack: s.Stack, Config: s.Config, console: s.console, command: "init", links: s.links, aside: true}
@@ -166,9 +167,9 @@ func (s *site) inspect(ctx context.Context) (ready, ok bool) {
 }
 
 // customizes reports whether the unit has hooks or arguments for the command.
-func (s *site) customizes(command string) bool {
-	return len(due(slices.Concat(s.BeforeHooks, s.AfterHooks), command)) > 0 ||
-		slices.ContainsFunc(s.ExtraArguments, func(e unit.ExtraArguments) bool { return slices.Contains(e.Commands, command) })
+func customizes(c *unit.Config, command string) bool {
+	return hasHooks(c, command) ||
+		slices.ContainsFunc(c.ExtraArguments, func(e unit.ExtraArguments) bool { return slices.Contains(e.Commands, command) })
 }
 
 func (s *site) call(ctx context.Context, call Call) Outcome {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -142,17 +143,20 @@ func (j *job) gather(ctx context.Context, command Command) (*config.Module, map[
 	return root, gathered.Inputs
 }
 
-// lacksVariables reports whether the module has no code, or a required variable has no value.
+// lacksVariables reports whether the module has no code, a variables file is missing, or a required variable has no value.
 func (j *job) lacksVariables(ctx context.Context, command Command) bool {
 	root, given := j.gather(ctx, command)
-	return len(root.Files) == 0 || len(root.Missing(given)) > 0
+	return len(root.Files) == 0 || len(root.Missing(given)) > 0 || slices.ContainsFunc(command.Vars, func(v config.VarOption) bool {
+		_, err := os.Stat(absolute(j.site.Place.Dir, v.Text))
+		return v.File && err != nil
+	})
 }
 
 // nothingToDestroy reports whether a destroy can pass over the unit. c is nil if it could not be
 // evaluated. A unit with hooks or arguments of its own may choose another state, so it runs if it can.
 func (j *job) nothingToDestroy(ctx context.Context, c *unit.Config) bool {
 	if c != nil && len(everyWait(c)) == 0 && (!j.Many() || j.command.Name == "plan" || j.command.State != "" ||
-		(&site{Config: c}).customizes(j.command.Name) || c.PreventDestroy) {
+		customizes(c, j.command.Name) || hasHooks(c, "init") || c.PreventDestroy) {
 		return false
 	}
 	known, diags := j.read(ctx, j.unit, j.site.console)
