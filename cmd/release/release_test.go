@@ -24,9 +24,6 @@ func TestPackagesRunTheExample(t *testing.T) {
 	if err := release(dist, []string{"linux/" + runtime.GOARCH}); err != nil {
 		t.Fatal(err)
 	}
-	if err := os.CopyFS(filepath.Join(dist, "example"), os.DirFS("../../examples/priorities")); err != nil {
-		t.Fatal(err)
-	}
 	said, err := output(dist, []string{"HOME=" + t.TempDir(), "TF_CLI_CONFIG_FILE="}, "bash", "-euc", `
 		sha256sum -c terrace_*_SHA256SUMS
 		mkdir tar && tar -xzf terrace_*.tar.gz -C tar
@@ -39,7 +36,7 @@ func TestPackagesRunTheExample(t *testing.T) {
 		. deb/usr/share/bash-completion/completions/terrace
 		COMP_LINE='terrace dest' COMP_POINT=12 _terrace || true
 		echo "completes to $COMPREPLY"
-		cd example && terrace init && terrace apply -auto-approve`)
+		cd tar/examples/priorities && terrace init && terrace apply -auto-approve`)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -42,7 +42,7 @@ func openSource(scratch string) (*source, error) {
 	if err := s.readVersion(host); err != nil {
 		return nil, err
 	}
-	pages, err := output(root, nil, "git", "ls-files", "README.md", "LICENSE*", "docs")
+	pages, err := output(root, nil, "git", "ls-files", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE*", "docs", "examples")
 	if err != nil {
 		return nil, err
 	}

@@ -73,6 +73,13 @@ func (d *decoder) variable(decl *declaration) {
 	if slices.Contains([]string{"source", "version", "providers", "count", "for_each", "depends_on", "lifecycle", "locals", "provider", "_"}, v.Name) {
 		d.fail(decl.LabelRanges[0], "Invalid variable name", fmt.Sprintf("The name %q has a meaning of its own in module blocks. Choose another.", v.Name))
 	}
+	for _, c := range v.Validations {
+		isOwn := func(ref hcl.Traversal) bool { return ref.RootName() == "var" && AttrName(ref) == v.Name }
+		// One that refers to nothing at all has been reported.
+		if refs := c.Condition.Variables(); len(refs) > 0 && !slices.ContainsFunc(refs, isOwn) {
+			d.fail(c.Condition.Range(), "Invalid variable validation condition", fmt.Sprintf("The condition does not refer to var.%s, so it checks nothing about it. Correct the reference.", v.Name))
+		}
+	}
 	d.typeAndDefault(v, decl, schema)
 	d.module.Variables[v.Name] = v
 }

@@ -97,7 +97,8 @@ func unvalidated(variables map[string]*config.Variable) map[string]*config.Varia
 	return changed(variables, func(v *config.Variable) { v.Validations = nil })
 }
 
-// uncheckedEngine lacks the conditions that a test may have made fail on purpose.
+// uncheckedEngine lacks the conditions that a test may have made fail on purpose, and the
+// prevent_destroy of what the test has made itself. An object that it has imported stays protected.
 func (t *trial) uncheckedEngine() *engine.Engine {
 	in := t.inputs
 	in.Config = copyTree(in.Config, nil, "", nil)
@@ -105,6 +106,15 @@ func (t *trial) uncheckedEngine() *engine.Engine {
 	module.Variables = unvalidated(module.Variables)
 	module.Outputs = changed(module.Outputs, func(o *config.Output) { o.Preconditions = nil })
 	in.Config.Module = &module
+	for tree := range in.Config.All() {
+		own := *tree.Module
+		own.Resources = changed(own.Resources, func(r *config.Resource) {
+			if !slices.ContainsFunc(module.Imports, func(i *config.Import) bool { return i.To == addr.Block{Module: tree.Path, Resource: r.Addr} }) {
+				r.PreventDestroy = nil
+			}
+		})
+		tree.Module = &own
+	}
 	return engine.New(in)
 }
 
