@@ -90,7 +90,7 @@ func (p *planner) reportFoundation(provider *node, foundation addr.Object, objec
 		"%s depends on %s, which this plan deletes or replaces. Objects that live behind that provider, and may be lost with it: %d.", provider, foundation, len(objects))))
 	for _, a := range objects {
 		if n := p.blocks.resourceNode(a.Block()); n.preventDestroy {
-			p.report(diag.Error(n.at, "Resource instance cannot be destroyed", fmt.Sprintf(
+			p.report(diag.Error(n.at, "Instance cannot be destroyed", fmt.Sprintf(
 				"%s has lifecycle.prevent_destroy set, but lives behind %s, which depends on %s, which this plan deletes or replaces. Turn prevent_destroy off, or undo the change that causes this.", a, provider, foundation)))
 		}
 	}

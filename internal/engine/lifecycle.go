@@ -189,7 +189,7 @@ func (p *planner) guard(s subject, c *plan.Change) hcl.Diagnostics {
 		return nil
 	}
 	if s.node.preventDestroy && (c.Action == plan.Delete || c.Action.IsReplace()) {
-		return s.errorf("Resource instance cannot be destroyed",
+		return s.errorf("Instance cannot be destroyed",
 			"%s has lifecycle.prevent_destroy set, but the plan calls for it to be destroyed. Turn prevent_destroy off, or undo the change that causes this.", c.Addr)
 	}
 	if c.Action != plan.Update && !c.Action.IsReplace() ||

@@ -149,7 +149,7 @@ func (p *planner) current(s subject, stored *state.Object) (o object, value cty.
 		var more hcl.Diagnostics
 		end := s.begin(event.Refresh, before, "")
 		o, deferred, more = s.refresh(old)
-		if same = schema.Equal(old.Value, o.Value); !same {
+		if same = schema.Unchanged(old.Value, o.Value); !same {
 			value = s.marked(o)
 		}
 		end(value, more.HasErrors())
@@ -194,7 +194,7 @@ func (in intent) choose(c *plan.Change, current object) (deferred string, diags 
 		if c.Reason == "" {
 			c.Reason = plan.ReplaceCannotUpdate
 		}
-	case !schema.Equal(prior.Value, answer.Value):
+	case !schema.Unchanged(prior.Value, answer.Value):
 		c.Action = plan.Update
 	}
 	if c.Action.IsReplace() && !prior.Value.IsNull() {

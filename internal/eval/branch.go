@@ -5,6 +5,8 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
+
+	"github.com/terrace-iac/terrace/internal/mark"
 )
 
 // conditional is c ? a : b. HCL evaluates both branches, to unify their types, so one that would
@@ -27,8 +29,9 @@ func (n *conditional) Value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 		if taken {
 			outcome = n.whenTrue
 		}
-		result, diags := outcome.Value(ctx)
-		return result.WithSameMarks(v), diags
+		if result, diags := outcome.Value(ctx); !diags.HasErrors() {
+			return result.WithSameMarks(v), diags
+		}
 	}
 	if trackTrue && (!known || !taken) {
 		expr.TrueResult = evaluated{n.TrueResult, cty.DynamicVal, nil}
@@ -39,7 +42,21 @@ func (n *conditional) Value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	if (trackTrue || trackFalse) && !v.IsKnown() {
 		_, _ = hidden(ctx, n.Condition, diags)
 	}
-	return expr.Value(ctx)
+	return choose(expr, ctx)
+}
+
+// choose keeps HCL from quoting the keys of a sensitive result when the two differ in type.
+func choose(expr hclsyntax.ConditionalExpr, ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
+	yes, yesDiags := expr.TrueResult.Value(ctx)
+	no, noDiags := expr.FalseResult.Value(ctx)
+	expr.TrueResult, expr.FalseResult = evaluated{expr.TrueResult, yes, yesDiags}, evaluated{expr.FalseResult, no, noDiags}
+	v, diags := expr.Value(ctx)
+	for _, d := range diags {
+		if d.Summary == "Inconsistent conditional result types" && (mark.Any(yes) || mark.Any(no)) {
+			d.Detail = "The true and false results must have consistent types. The details are hidden, since one holds a sensitive value."
+		}
+	}
+	return v, diags
 }
 
 func truth(v cty.Value) (value, known bool) {

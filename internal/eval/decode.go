@@ -11,6 +11,7 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/funcs"
+	"github.com/terrace-iac/terrace/internal/mark"
 	"github.com/terrace-iac/terrace/internal/schema"
 )
 
@@ -24,8 +25,11 @@ func (b *Body) value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	for _, a := range b.arguments {
 		v, more := a.expr.value(ctx)
 		diags = append(diags, more...)
-		v, err := funcs.Convert(v, a.ty)
-		if err != nil && !more.HasErrors() {
+		converted, err := funcs.Convert(v, a.ty)
+		if err != nil && mark.Any(v) && !v.Type().IsPrimitiveType() { // the error may quote its keys
+			err = fmt.Errorf("%s is required, and the details are hidden since the value is sensitive", a.ty.FriendlyNameForConstraint())
+		}
+		if v = converted; err != nil && !more.HasErrors() {
 			diags = append(diags, diag.Error(a.expr.Range, "Incorrect attribute value type",
 				fmt.Sprintf("Inappropriate value for attribute %q: %s.", a.name, err))...)
 		}

@@ -89,17 +89,38 @@ func Load(r io.Reader) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The buffer grows with what is really there, whatever length the header claims.
-	body, err := io.ReadAll(io.LimitReader(r, int64(h.Length)+1))
+	// A file is checked before any of it is kept, so that a damaged one costs no memory. A pipe cannot be.
+	var body bytes.Buffer
+	if file, ok := r.(io.Seeker); ok {
+		if start, err := file.Seek(0, io.SeekCurrent); err == nil {
+			if err := h.copyBody(io.Discard, r); err != nil {
+				return nil, err
+			}
+			if _, err := file.Seek(start, io.SeekStart); err != nil {
+				return nil, err
+			}
+			body.Grow(int(h.Length))
+		}
+	}
+	if err := h.copyBody(&body, r); err != nil {
+		return nil, err
+	}
+	return decodeBody(body.Bytes())
+}
+
+// copyBody copies what follows the header, and checks its length and checksum.
+func (h header) copyBody(to io.Writer, from io.Reader) error {
+	sum := sha256.New()
+	length, err := io.Copy(io.MultiWriter(to, sum), io.LimitReader(from, int64(h.Length)+1))
 	switch {
 	case err != nil:
-		return nil, err
-	case uint64(len(body)) < h.Length:
-		return nil, errTruncated
-	case sha256.Sum256(body) != h.Checksum:
-		return nil, errors.New("its checksum does not match, so it was changed after it was saved: copy it again as a binary file, or make a new plan")
+		return err
+	case uint64(length) < h.Length:
+		return errTruncated
+	case !bytes.Equal(sum.Sum(nil), h.Checksum[:]):
+		return errors.New("its checksum does not match, so it was changed after it was saved: copy it again as a binary file, or make a new plan")
 	}
-	return decodeBody(body)
+	return nil
 }
 
 func readHeader(r io.Reader) (header, error) {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/zclconf/go-cty/cty"
 	"github.com/zclconf/go-cty/cty/convert"
+
+	"github.com/terrace-iac/terrace/internal/limit"
 )
 
 // DecodeJSON reads an object as state stores it. See ParseJSON.
@@ -147,6 +149,9 @@ func (d *decoder) number() cty.Value {
 	text := d.text()
 	if n, err := strconv.ParseInt(text, 10, 64); err == nil && text != "-0" {
 		return cty.NumberVal(new(big.Float).SetPrec(precision).SetInt64(n))
+	}
+	if limit.HasHugeExponent(text) {
+		return d.fail("%w", limit.ErrExponent)
 	}
 	v, err := cty.ParseNumberVal(text)
 	if err != nil {

@@ -17,6 +17,12 @@ func Equal(a, b cty.Value) bool {
 	return sameType(a.Type(), b.Type()) && sameContent(a, b, false)
 }
 
+// Unchanged is Equal where before is wholly known. It takes no time if after is that very value,
+// as a provider's answer is when nothing has changed.
+func Unchanged(before, after cty.Value) bool {
+	return reflect.DeepEqual(before, after) || Equal(before, after)
+}
+
 // alike is a looser Equal: any unknown matches any other, and nulls and empty collections need not
 // agree on their types. Providers drop refinements, and dynamic attributes lose the types of nulls.
 func alike(a, b cty.Value) bool { return sameContent(a, b, true) }
