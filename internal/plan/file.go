@@ -2,6 +2,7 @@ package plan
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -89,14 +90,11 @@ func Load(r io.Reader) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A file is checked before any of it is kept, so that a damaged one costs no memory. A pipe cannot be.
 	var body bytes.Buffer
-	if file, ok := r.(io.Seeker); ok {
+	// A file is checked before any of it is kept, so that a damaged one costs no memory. A pipe cannot be.
+	if file, ok := r.(io.ReadSeeker); ok {
 		if start, err := file.Seek(0, io.SeekCurrent); err == nil {
-			if err := h.copyBody(io.Discard, r); err != nil {
-				return nil, err
-			}
-			if _, err := file.Seek(start, io.SeekStart); err != nil {
+			if err := h.checkInPlace(file, start); err != nil {
 				return nil, err
 			}
 			body.Grow(int(h.Length))
@@ -106,6 +104,21 @@ func Load(r io.Reader) (*File, error) {
 		return nil, err
 	}
 	return decodeBody(body.Bytes())
+}
+
+// checkInPlace checks the body that begins at start, and goes back there.
+func (h header) checkInPlace(file io.ReadSeeker, start int64) error {
+	if end, err := file.Seek(0, io.SeekEnd); err != nil || end-start < int64(h.Length) {
+		return cmp.Or(err, errTruncated)
+	}
+	if _, err := file.Seek(start, io.SeekStart); err != nil {
+		return err
+	}
+	if err := h.copyBody(io.Discard, file); err != nil {
+		return err
+	}
+	_, err := file.Seek(start, io.SeekStart)
+	return err
 }
 
 // copyBody copies what follows the header, and checks its length and checksum.

@@ -182,6 +182,9 @@ func TestBadFiles(t *testing.T) {
 		if _, err := Load(strings.NewReader(c.data)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("want %q, got %v", c.want, err)
 		}
+		if _, err := Load(bytes.NewBufferString(c.data)); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("from a pipe: want %q, got %v", c.want, err)
+		}
 	}
 	for name, damage := range map[string]func(*File){
 		"no state":     func(f *File) { f.Plan.Prior = nil },
