@@ -56,7 +56,9 @@ func (h *host) Describe(args []string, env environ.Env) (stack.Command, hcl.Diag
 	r.command = c
 	f := newFlags(r)
 	c.setup(f)
-	described := stack.Command{Name: args[0], Args: args, Words: len(args) - len(rest)}
+	words := len(args) - len(rest)
+	rest = flagsFirst(f, rest)
+	described := stack.Command{Name: args[0], Args: slices.Concat(args[:words], rest), Words: words}
 	rest, _ = r.parse(f, rest)
 	f.Visit(func(set *flag.Flag) {
 		value := set.Value.String()
@@ -77,6 +79,33 @@ func (h *host) Describe(args []string, env environ.Env) (stack.Command, hcl.Diag
 		described.PlanFile = rest[0]
 	}
 	return described, errors.diags
+}
+
+// flagsFirst moves flags in front of the other arguments, as Terragrunt does for the engine.
+func flagsFirst(f *flags, args []string) []string {
+	var front, back []string
+	for i := 0; i < len(args); i++ {
+		name, _, attached := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
+		known := f.Lookup(name)
+		switch {
+		case args[i] == "--":
+			return args
+		case !strings.HasPrefix(args[i], "-") || args[i] == "-":
+			back = append(back, args[i])
+		case known == nil || attached || isSwitch(known):
+			front = append(front, args[i])
+		case i+1 == len(args):
+			return args // its value is missing, and no argument may pass for that
+		default:
+			front, i = append(front, args[i], args[i+1]), i+1
+		}
+	}
+	return append(front, back...)
+}
+
+func isSwitch(f *flag.Flag) bool {
+	value, ok := f.Value.(interface{ IsBoolFlag() bool })
+	return ok && value.IsBoolFlag()
 }
 
 func (h *host) Approve(ctx context.Context, planned []*stack.Result) bool {

@@ -24,6 +24,8 @@ type Input struct {
 	Value  cty.Value
 	Range  hcl.Range // where a file gave it
 	Origin string    // such as "-var" or "TF_VAR_x", when no file gave it
+	// Automatic ranks one in VarSources.Base as the first .auto.tfvars file.
+	Automatic bool
 }
 
 // VarOption is one -var or -var-file option.
@@ -94,7 +96,9 @@ func gather(root *Module, s VarSources, open bool) (Gathered, hcl.Diagnostics) {
 		}
 	}
 	for _, name := range automaticVarFiles(s.Dir) {
-		g.file(name)
+		if g.file(name); !strings.Contains(name, ".auto.") {
+			maps.DeleteFunc(g.winners, func(variable string, _ func() (Input, hcl.Diagnostics)) bool { return s.Base[variable].Automatic })
+		}
 	}
 	for _, option := range s.Options {
 		if option.File {

@@ -2,6 +2,7 @@ package stack
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -69,6 +70,10 @@ func (s *Stack) Run(ctx context.Context) ([]*Result, hcl.Diagnostics) {
 	units, more := s.Pick(ctx)
 	if diags = append(diags, more...); diags.HasErrors() {
 		return nil, diags
+	}
+	if len(units) > 1 && slices.Contains([]string{"import", "taint", "untaint"}, command.Name) {
+		return nil, append(diags, diag.Error(hcl.Range{}, "Too many units", fmt.Sprintf(
+			"%s names an object of one state, and %d units are picked. Run it in the unit that you mean.", command.Name, len(units)))...)
 	}
 	r := &run{Stack: s, command: command}
 	results, more := r.over(ctx, units)

@@ -50,7 +50,6 @@ type document struct {
 	diags    hcl.Diagnostics
 	waits    []Wait
 
-	values       *cty.Value
 	dependencies map[*record]*Dependency
 	evaluating   []*field
 }
@@ -61,7 +60,8 @@ type scope struct {
 	file   *file
 	via    *Include // nil for the document's own file
 	locals map[string]*field
-	alone  *view // this file with nothing merged in
+	values *cty.Value // once they are asked for
+	alone  *view      // this file with nothing merged in
 }
 
 // open starts on the file at path, which at refers to.
@@ -142,17 +142,15 @@ func (d *document) evaluateLocals() {
 	}
 }
 
-// stackValues is the content of the values file beside the document or else the unit, or cty.NilVal.
-func (d *document) stackValues() cty.Value {
-	if d.values == nil {
-		d.values = &cty.Value{}
-		for _, dir := range []string{d.dir, filepath.Dir(d.path)} {
-			if path := filepath.Join(dir, ValuesFileName); isFile(path) && path != d.own.file.path {
-				d.reads[path] = true
-				*d.values = d.scope(path, nil, hcl.Range{}, nil).localsNode().whole()
-				break
-			}
+// stackValues is the content of the values file beside this one, or cty.NilVal. A file that a
+// unit includes or reads from elsewhere does not see the unit's.
+func (s *scope) stackValues() cty.Value {
+	if s.values == nil {
+		s.values = &cty.Value{}
+		if path := filepath.Join(filepath.Dir(s.file.path), ValuesFileName); isFile(path) && path != s.file.path {
+			s.reads[path] = true
+			*s.values = s.scope(path, nil, hcl.Range{}, nil).localsNode().whole()
 		}
 	}
-	return *d.values
+	return *s.values
 }

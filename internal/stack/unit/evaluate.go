@@ -157,7 +157,7 @@ func (s *scope) explain(d *hcl.Diagnostic, x *expression) {
 		case step == 0 && d.Summary == "Unknown variable":
 			d.Detail = fmt.Sprintf("There is no variable named %q.%s", path[0], diag.Suggest(path[0], s.variables().names))
 			if path[0] == "values" {
-				d.Detail = "There is no " + ValuesFileName + " beside this unit. Set values in the unit block of the stack that generates it."
+				d.Detail = "There is no " + ValuesFileName + " beside this file. A stack gives values only to the files in the folder of the unit that it generates."
 			}
 		case step < 1 || d.Summary != "Unsupported attribute" && d.Summary != "Invalid index":
 		case step == 1 && path[0] != "values":

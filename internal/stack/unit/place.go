@@ -120,6 +120,9 @@ func (d *document) overridden(written string) string {
 	switch {
 	case d.options.Source != "" && d.options.SourceFor == d.dir:
 		return d.options.Source
+	case d.options.Source != "" && written != "" && d.options.SourceFor != "":
+		root, _, query := SplitSource(d.options.Source) // the folder after // is that one unit's
+		other = joinSource(root, "", query)
 	case d.options.Source != "" && written != "":
 		other = d.options.Source
 	case !mapped:

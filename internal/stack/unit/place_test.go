@@ -59,6 +59,7 @@ func TestSourceOverrides(t *testing.T) {
 		{repo + "//db?ref=v1", func(o *unit.Options) { o.SourceMap = map[string]string{repo: repo + "?ref=v2"} }, repo + "//db?ref=v2"},
 		{repo + "//db", func(o *unit.Options) { mapped(o); o.Source = "/s/" }, "/s//db"},
 		{repo + "//db", func(o *unit.Options) { o.Source, o.SourceFor = "/s//other", filepath.Join(o.Cwd, "app") }, "/s//other"},
+		{repo + "//db", func(o *unit.Options) { o.Source, o.SourceFor = "/s//other", filepath.Join(o.Cwd, "dependent") }, "/s//db"},
 		{"", func(o *unit.Options) { o.Source = "/s" }, ""},
 	} {
 		equal(t, plant(t, "-- app/terragrunt.hcl --\nterraform { source = \""+c.source+"\" }", c.change).evaluate().Place.Source, c.want)

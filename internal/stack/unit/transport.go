@@ -79,7 +79,7 @@ func (c *Config) Variables(root *config.Module, env environ.Env) (base map[strin
 		if !given {
 			continue
 		}
-		// Terragrunt passes a null in a variables file, which beats the environment.
+		// Terragrunt passes a null in a variables file, which beats the environment and terraform.tfvars.
 		if text, set := env["TF_VAR_"+name]; set && !input.Value.IsNull() {
 			if own, ok := input.exported(name); !ok || own != text {
 				continue
@@ -87,7 +87,7 @@ func (c *Config) Variables(root *config.Module, env environ.Env) (base map[strin
 		}
 		delete(rest, "TF_VAR_"+name)
 		value, more := received(root.Variables[name], input)
-		base[name], diags = config.Input{Value: value, Range: input.Range}, diags.Extend(more)
+		base[name], diags = config.Input{Value: value, Range: input.Range, Automatic: input.Value.IsNull()}, diags.Extend(more)
 	}
 	return base, rest, diags
 }
