@@ -20,6 +20,7 @@ import (
 	"github.com/terrace-iac/terrace/internal/install/files"
 	"github.com/terrace-iac/terrace/internal/install/lockfile"
 	"github.com/terrace-iac/terrace/internal/plan"
+	"github.com/terrace-iac/terrace/internal/stack"
 	"github.com/terrace-iac/terrace/internal/stack/unit"
 	"github.com/terrace-iac/terrace/internal/state"
 	"github.com/terrace-iac/terrace/internal/workdir"
@@ -149,30 +150,25 @@ func (t *trial) planMoves(s *side, before, after *plan.Plan, replan func() (*pla
 	return after
 }
 
-// readState reads a state with no lock. The Workdir must be closed, unless it is nil.
-func (f *Fleet) readState(ctx context.Context, o workdir.Options) (*workdir.Workdir, *state.State, hcl.Diagnostics) {
+// readState reads a state with no lock. c is the unit, or nil. The Workdir must be closed, unless it is nil.
+func (f *Fleet) readState(ctx context.Context, o workdir.Options, c *unit.Config) (*workdir.Workdir, *state.State, hcl.Diagnostics) {
 	w, diags := f.shared.Open(o)
 	if diags.HasErrors() {
 		return nil, nil, diags
 	}
-	// Where init has not run, the backend block is taken as it stands, if a state is found that way.
-	root, _ := w.Root(ctx) // reading the state reports its errors
-	block := root.Tree.Module.Backend
-	_, absent := os.Stat(filepath.Join(w.DataDir, "terraform.tfstate"))
-	assumed := absent != nil && o.Backend == nil && block != nil
-	if assumed {
-		w.Backend = &workdir.BackendConfig{Type: block.Type}
-	}
+	// Without remote_state to say where it is, only finding a state shows that the block has all the settings.
+	assumed := stack.AssumeBackend(ctx, w) && (c == nil || !stack.CanPeek(c))
 	stored, diags := w.ReadState(ctx)
 	if !diags.HasErrors() && assumed && stored.Lineage == "" {
-		diags = diag.Error(block.Range, "No state found", "This root is not initialized, so the backend may lack settings. Run: terrace init")
+		root, _ := w.Root(ctx) // it has the block
+		diags = diag.Error(root.Tree.Module.Backend.Range, "No state found", "This root is not initialized, so the backend may lack settings. Run: terrace init")
 	}
 	return w, stored, diags
 }
 
 // ownState reads the caller's state, and lists its workspaces.
 func (t *trial) ownState(ctx context.Context, s *side) (*state.State, hcl.Diagnostics) {
-	w, stored, diags := t.readState(ctx, s.stateOptions)
+	w, stored, diags := t.readState(ctx, s.stateOptions, t.unit)
 	if w != nil {
 		defer w.Close()
 	}

@@ -145,15 +145,14 @@ func (f *Fleet) unitState(ctx context.Context, c *unit.Config) (*state.State, er
 	if err != nil {
 		return nil, err
 	}
-	// With a remote_state block, finding the state needs none of the unit's code.
-	if c.RemoteState != nil && c.RemoteState.Generate != nil && len(c.Waits) == 0 {
+	if stack.CanPeek(c) {
 		return f.peek(ctx, c)
 	}
 	_, options, diags := f.stage(ctx, c, c.Place.Source, scratch, "output")
 	if diags.HasErrors() {
 		return nil, joined(diags)
 	}
-	w, stored, diags := f.readState(ctx, options)
+	w, stored, diags := f.readState(ctx, options, c)
 	if w != nil {
 		_ = w.Close() // it holds no lock
 	}
@@ -162,7 +161,7 @@ func (f *Fleet) unitState(ctx context.Context, c *unit.Config) (*state.State, er
 
 func (f *Fleet) peek(ctx context.Context, c *unit.Config) (*state.State, error) {
 	env, diags := f.loader.Environment(ctx, c, "output")
-	w, more := f.shared.Open(stack.WorkdirOptions(c, env))
+	w, more := f.shared.Open(stack.PeekOptions(c, env))
 	if diags = diags.Extend(more).Extend(stage.CheckStranded(c)); diags.HasErrors() {
 		return nil, joined(diags)
 	}

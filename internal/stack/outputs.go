@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/hashicorp/hcl/v2"
@@ -177,9 +176,9 @@ func (r *reader) state(ctx context.Context) (found *state.State) {
 	if !r.ok(diags) {
 		return nil
 	}
-	if remote := c.RemoteState; remote != nil && !remote.NoShortcut && len(c.Waits) == 0 && (remote.Generate != nil || c.Place.Local == "") && !needsInit(c) {
+	if CanPeek(c) {
 		if r.use(ctx, c) && r.ok(stage.CheckStranded(c)) {
-			r.open(r.options(), func(w *workdir.Workdir) (diags hcl.Diagnostics) {
+			r.open(PeekOptions(c, r.env), func(w *workdir.Workdir) (diags hcl.Diagnostics) {
 				found, diags = w.PeekState(ctx)
 				return diags
 			})
@@ -191,11 +190,8 @@ func (r *reader) state(ctx context.Context) (found *state.State) {
 		return nil
 	}
 	ok = r.around(ctx, []string{r.command}, func() bool {
-		o := r.options()
-		if root, _ := r.rootModule(ctx, o.Dir); root.Backend != nil && o.Backend == nil && !needsInit(r.Config) {
-			o.Backend = &workdir.BackendConfig{Type: root.Backend.Type} // the block says it all, so init can be spared
-		}
-		return r.open(o, func(w *workdir.Workdir) (diags hcl.Diagnostics) {
+		return r.open(r.options(), func(w *workdir.Workdir) (diags hcl.Diagnostics) {
+			AssumeBackend(ctx, w)
 			found, diags = w.ReadState(ctx)
 			return diags
 		})
@@ -204,13 +200,6 @@ func (r *reader) state(ctx context.Context) (found *state.State) {
 		return nil
 	}
 	return found
-}
-
-// needsInit reports whether some of the backend's settings come from the arguments of init.
-func needsInit(c *unit.Config) bool {
-	return slices.ContainsFunc(c.ExtraArguments, func(e unit.ExtraArguments) bool {
-		return slices.Contains(e.Commands, "init") && strings.Contains(strings.Join(e.Arguments, " "), "-backend-config")
-	})
 }
 
 // prepare stages the unit. With nil for outputs, it reads those of its dependencies only if staging

@@ -80,8 +80,10 @@ func WorkdirOptions(c *unit.Config, env environ.Env) workdir.Options {
 // options is what the unit adds to the engine's flags.
 func (s *site) options() workdir.Options {
 	o := workdir.Options{Dir: s.Place.Dir, Cwd: s.Place.Dir, Env: s.env, InputsFor: s.variables, Links: &s.links, SourceLinks: stage.LinkOf(s.Config, s.links)}
-	if s.RemoteState != nil {
-		o.Backend = &workdir.BackendConfig{Type: s.RemoteState.Backend, Settings: s.RemoteState.Settings()}
+	// A generated block is code like any other, which an override file may replace. And what the
+	// arguments of init have added is known only from its record.
+	if r := s.RemoteState; r != nil && r.Generate == nil && (s.command == "init" || !needsInit(s.Config)) {
+		o.Backend = backendOf(r)
 	}
 	return o
 }
@@ -129,6 +131,7 @@ func (s *site) aroundFetch(ctx context.Context, fetch func() hcl.Diagnostics) (d
 // initialize runs init, with its hooks and arguments, if the working directory needs it.
 func (s *site) initialize(ctx context.Context, fetched bool) bool {
 	ready, ok := s.inspect(ctx)
+	ready = ready && (s.RemoteState == nil || !needsInit(s.Config)) // only init shows that those settings have changed
 	if !ok || s.Line.Bool("no-auto-init") || ready && (!fetched || !customizes(s.Config, "init")) {
 		return ok
 	}

@@ -1,0 +1,66 @@
+package stack
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/terrace-iac/terrace/internal/environ"
+	"github.com/terrace-iac/terrace/internal/stack/unit"
+	"github.com/terrace-iac/terrace/internal/workdir"
+)
+
+// This file finds the state of a unit that is not running, with as little work as gives the right one.
+
+// CanPeek reports whether remote_state alone says where a unit's state is, so that reading it needs none of its code.
+func CanPeek(c *unit.Config) bool {
+	r := c.RemoteState
+	switch {
+	case r == nil || r.NoShortcut || len(c.Waits) > 0 || needsInit(c):
+		return false
+	case r.Generate == nil:
+		return c.Place.Local == "" // the module's block may have more settings, and is at hand
+	}
+	return r.Generate.IfExists != "skip" && !slices.ContainsFunc([]string{c.Dir, c.Place.Dir}, overridesBackend)
+}
+
+func overridesBackend(dir string) bool {
+	folder := os.DirFS(dir)
+	names, _ := fs.Glob(folder, "*override.t*") // the pattern is valid
+	return slices.ContainsFunc(names, func(name string) bool {
+		text, _ := fs.ReadFile(folder, name) // loading the module reports what cannot be read
+		return strings.Contains(string(text), "backend")
+	})
+}
+
+// PeekOptions are for Workdir.PeekState, in a unit for which CanPeek holds.
+func PeekOptions(c *unit.Config, env environ.Env) workdir.Options {
+	o := WorkdirOptions(c, env)
+	o.Backend = backendOf(c.RemoteState)
+	return o
+}
+
+func backendOf(r *unit.RemoteState) *workdir.BackendConfig {
+	return &workdir.BackendConfig{Type: r.Backend, Settings: r.Settings()}
+}
+
+// needsInit reports whether some of the backend's settings come from the arguments of init.
+func needsInit(c *unit.Config) bool {
+	return slices.ContainsFunc(c.ExtraArguments, func(e unit.ExtraArguments) bool {
+		return slices.Contains(e.Commands, "init") && strings.Contains(strings.Join(e.Arguments, " "), "-backend-config")
+	})
+}
+
+// AssumeBackend takes the backend block as it stands where init has not run, and reports whether it did.
+func AssumeBackend(ctx context.Context, w *workdir.Workdir) bool {
+	root, _ := w.Root(ctx) // reading the state reports its errors
+	block := root.Tree.Module.Backend
+	if _, err := os.Stat(filepath.Join(w.DataDir, "terraform.tfstate")); err == nil || block == nil || w.Backend != nil {
+		return false
+	}
+	w.Backend = &workdir.BackendConfig{Type: block.Type}
+	return true
+}
