@@ -21,7 +21,7 @@ func (o *order) dependenciesOf(c *plan.Change, provider *node, active map[string
 			}
 		}
 		for _, address := range instances {
-			list = append(list, dependency{subjectKey{address: address, single: true}, s})
+			list = append(list, dependency{instanceKey(address), s})
 		}
 	}
 	var stored []string
@@ -41,6 +41,8 @@ func (o *order) dependenciesOf(c *plan.Change, provider *node, active map[string
 	add(configured, c.Reads, configuredWait)
 	return list
 }
+
+func instanceKey(address string) subjectKey { return subjectKey{address: address, single: true} }
 
 // blockKey names a block as seen from a module instance, which is not tied to other instances of its own module.
 func blockKey(address string, from addr.ModuleInstance, module addr.Module) subjectKey {
@@ -63,7 +65,7 @@ func (o *order) relate(c *plan.Change, active map[string]bool) {
 		_, provider, _ = o.blocks.providerOfStored(c.Addr, c.Provider)
 	}
 	block := c.Addr.Block()
-	self := subjectKey{address: c.Addr.ResourceInstance.String(), single: true}
+	self := instanceKey(c.Addr.ResourceInstance.String())
 	own := slices.Compact([]subjectKey{{address: block.String()}, blockKey(block.String(), c.Addr.Module, block.Module), self})
 	dependencies := o.dependenciesOf(c, provider, active)
 
@@ -105,7 +107,7 @@ func (o *order) relateBystanders() {
 	for _, a := range o.plan.Stored.Addresses() {
 		for _, read := range o.plan.Stored.Objects[a].Reads {
 			if !planned[a] {
-				o.passOn(subjectKey{address: a.ResourceInstance.String(), single: true}, dependency{subjectKey{address: read, single: true}, storedWait})
+				o.passOn(instanceKey(a.ResourceInstance.String()), dependency{instanceKey(read), storedWait})
 			}
 		}
 	}

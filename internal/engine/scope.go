@@ -206,29 +206,31 @@ func (s *scope) doomed(stored *state.State, derived map[addr.Object][]string) fu
 	if !s.partial() {
 		return func(addr.Object) bool { return true }
 	}
-	ids, g := map[string]int{}, graph.Digraph{}
-	id := func(label string) int {
-		if _, ok := ids[label]; !ok {
-			ids[label], g = len(g), append(g, nil)
+	ids, g := map[subjectKey]int{}, graph.Digraph{}
+	id := func(key subjectKey) int {
+		if _, ok := ids[key]; !ok {
+			ids[key], g = len(g), append(g, nil)
 		}
-		return ids[label]
+		return ids[key]
 	}
-	link := func(from, to string) {
+	link := func(from, to subjectKey) {
 		a, b := id(from), id(to)
 		g[a] = append(g[a], b)
 	}
 	var named []int
 	for a, o := range stored.Objects {
-		own, dependencies := a.ResourceInstance.String(), o.Dependencies
-		if n := s.blocks.resourceNode(a.Block()); n != nil {
+		block, dependencies := a.Block(), o.Dependencies
+		if n := s.blocks.resourceNode(block); n != nil {
 			dependencies = slices.Concat(dependencies, n.component.dependencies())
 		}
-		link("block "+a.Block().String(), own)
-		for _, block := range dependencies {
-			link(own, "block "+block)
+		own := instanceKey(a.ResourceInstance.String())
+		link(subjectKey{address: block.String()}, own)
+		link(blockKey(block.String(), a.Module, block.Module), own)
+		for _, other := range dependencies {
+			link(own, blockKey(other, a.Module, block.Module))
 		}
 		for _, read := range slices.Concat(o.Reads, derived[a]) {
-			link(own, read)
+			link(own, instanceKey(read))
 		}
 		if anyContains(s.targets, a.ResourceInstance) || anyContains(s.excludes, a.ResourceInstance) {
 			named = append(named, id(own))
@@ -238,5 +240,7 @@ func (s *scope) doomed(stored *state.State, derived map[addr.Object][]string) fu
 		g = g.Reversed()
 	}
 	reached := g.Reach(named)
-	return func(a addr.Object) bool { return reached[ids[a.ResourceInstance.String()]] == (len(s.targets) > 0) }
+	return func(a addr.Object) bool {
+		return reached[ids[instanceKey(a.ResourceInstance.String())]] == (len(s.targets) > 0)
+	}
 }
