@@ -51,12 +51,7 @@ func Open(dir string, env environ.Env, shared *workdir.Shared) (*Fleet, hcl.Diag
 }
 
 // name is how a path is shown: from the fleet's folder, with forward slashes.
-func (f *Fleet) name(path string) string {
-	if rel, err := filepath.Rel(f.dir, path); err == nil {
-		path = rel
-	}
-	return filepath.ToSlash(path)
-}
+func (f *Fleet) name(path string) string { return f.loader.Name(path) }
 
 // resolved follows links, so that one folder has one name. What does not exist keeps its own.
 func resolved(path string) string {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/stack/stage"
+	"github.com/terrace-iac/terrace/internal/stack/unit"
 )
 
 // Generate generates every explicit stack under the working directory.
@@ -26,7 +27,7 @@ func (s *Stack) Generate(ctx context.Context) (generated []stage.Generated, diag
 		}
 		units, more := s.Stager.GenerateStack(ctx, s.Loader, u.Path, s.Env)
 		generated, diags = append(generated, units...), append(diags, more...)
-		members = append(members, filepath.Join(u.Dir, ".terragrunt-stack"))
+		members = append(members, filepath.Join(u.Dir, unit.StackDirName))
 		if stack, _ := s.Loader.Stack(ctx, u.Path); stack != nil {
 			for _, m := range stack.Members {
 				members = append(members, m.Dir)

@@ -173,10 +173,13 @@ func (j *job) perform(ctx context.Context, command Command) bool {
 	return ok
 }
 
+// hooked reports whether hooks run between init and the command, and so may change anything.
+func (j *job) hooked() bool { return len(due(j.site.BeforeHooks, j.command.Name)) > 0 }
+
 func (j *job) newCall(command Command) Call {
 	s := j.site
 	call := Call{Args: command.Args, Options: s.options(), Preview: j.preview, AutoApprove: j.Many() && !j.preview && j.previews == nil}
-	if (command.Name == "plan" || command.applies()) && len(due(s.BeforeHooks, j.command.Name)) == 0 {
+	if (command.Name == "plan" || command.applies()) && !j.hooked() {
 		call.Options.Verified = s.installed // nothing has run in the folder since
 	}
 	if command.Name == "plan" || j.preview {
@@ -190,7 +193,7 @@ func (j *job) newCall(command Command) Call {
 	call.Again = j.upstreamChanged && !command.Destroy
 	if seen := j.previews[j.unit]; seen != nil {
 		call.Approved = seen.approved
-		call.Again = call.Again || j.retried || len(due(s.BeforeHooks, j.command.Name)) > 0
+		call.Again = call.Again || j.retried || j.hooked()
 		if seen.approved == nil {
 			call.Approved, call.Again = &plan.File{Plan: &plan.Plan{}}, true
 		}

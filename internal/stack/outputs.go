@@ -118,8 +118,7 @@ func (s *Stack) read(ctx context.Context, u *Unit, console Console) (*stored, hc
 	if u.stored != nil {
 		return u.stored, nil
 	}
-	r := &reader{site: site{Stack: s, command: "output", aside: true}, unit: u}
-	r.console = &muted{Console: console}
+	r := s.newReader(u, console)
 	if found := r.state(ctx); found != nil {
 		u.stored = &stored{outputs: found.Outputs, state: found}
 	}
@@ -134,8 +133,7 @@ func (s *Stack) complete(ctx context.Context, u *Unit, console Console) (*stored
 	if diags.HasErrors() || u.stored != nil && u.stored.complete {
 		return u.stored, diags
 	}
-	r := &reader{site: site{Stack: s, command: "output", aside: true}, unit: u}
-	r.console = &muted{Console: console}
+	r := s.newReader(u, console)
 	pending, ok := r.pending(ctx, known)
 	if ok {
 		maps.Copy(pending, known.outputs)
@@ -156,6 +154,10 @@ func (m *muted) Diagnostics(diags hcl.Diagnostics) { m.diags = append(m.diags, d
 type reader struct {
 	site
 	unit *Unit
+}
+
+func (s *Stack) newReader(u *Unit, console Console) *reader {
+	return &reader{site{Stack: s, console: &muted{Console: console}, command: "output", aside: true}, u}
 }
 
 // failure is nothing if all went well: the unit's warnings are for its own run.

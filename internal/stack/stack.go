@@ -34,8 +34,6 @@ import (
 	"github.com/terrace-iac/terrace/internal/workdir"
 )
 
-const cacheName = ".terragrunt-cache"
-
 // Host is the command line's side of a run.
 type Host interface {
 	// Describe reads an engine's command line, as the command itself would in that environment.
@@ -201,7 +199,7 @@ func absolute(dir, path string) string {
 // IsUnit reports whether dir holds a unit. So does a unit's working directory, which has a copy of its file.
 func IsUnit(dir string) bool {
 	exists := func(name string) bool { _, err := os.Stat(filepath.Join(dir, name)); return err == nil }
-	return (exists(unit.FileName) || exists(unit.FileName+".json"))
+	return exists(unit.FileName) || exists(unit.FileName+".json")
 }
 
 // workingDirVariable tells what a unit runs where the unit's working directory is. It may be the unit's own folder.
@@ -210,7 +208,7 @@ const workingDirVariable = "TERRACE_WORKING_DIR"
 // IsWorkingDir reports whether dir is one that a unit was staged in.
 func IsWorkingDir(dir string, env environ.Env) bool {
 	_, err := os.Stat(filepath.Join(dir, ".terragrunt-source-version"))
-	return err == nil || env[workingDirVariable] == dir || strings.Contains(dir, cacheName+string(filepath.Separator))
+	return err == nil || env[workingDirVariable] == dir || strings.Contains(dir, unit.CacheDirName+string(filepath.Separator))
 }
 
 // optionReader reads the values of options, and gathers what is wrong with them.

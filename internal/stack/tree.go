@@ -51,12 +51,7 @@ func (s *Stack) unit(path string) *Unit {
 }
 
 // Name writes a path as it is shown: from the working directory, with forward slashes.
-func (s *Stack) Name(path string) string {
-	if rel, err := filepath.Rel(s.Dir, path); err == nil {
-		path = rel
-	}
-	return filepath.ToSlash(path)
-}
+func (s *Stack) Name(path string) string { return s.Loader.Name(path) }
 
 // Outline is what the graph knows of a unit. It is never nil.
 func (s *Stack) Outline(ctx context.Context, u *Unit) (*unit.Outline, hcl.Diagnostics) {
@@ -106,7 +101,7 @@ func (s *Stack) discover(ctx context.Context, root string) ([]*Unit, hcl.Diagnos
 			switch name, path := entry.Name(), filepath.Join(dir, entry.Name()); {
 			case !entry.IsDir() && (name == s.configName || name == unit.StackFileName):
 				found = append(found, s.unit(path))
-			case entry.IsDir() && name != ".git" && name != ".terraform" && name != cacheName && path != s.downloadDir:
+			case entry.IsDir() && name != ".git" && name != ".terraform" && name != unit.CacheDirName && path != s.downloadDir:
 				visit(path)
 			}
 		}

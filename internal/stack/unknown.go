@@ -122,7 +122,7 @@ func (j *job) inputsWillDo(ctx context.Context, command Command) bool {
 	if len(waits) == 0 || j.preview || command.Destroy || !slices.Contains(actOnInputs, command.Name) {
 		return true
 	}
-	if command.Name != executing && len(due(s.BeforeHooks, j.command.Name)) == 0 {
+	if command.Name != executing && !j.hooked() {
 		_, given := j.gather(ctx, command)
 		waits = nil
 		for _, name := range slices.Sorted(maps.Keys(given)) {

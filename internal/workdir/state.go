@@ -49,9 +49,13 @@ func (w *Workdir) ReadState(ctx context.Context) (*state.State, hcl.Diagnostics)
 	return s, diags.Extend(more)
 }
 
-// PeekState is ReadState for a folder that need not exist: Options.Backend alone says where the state is.
+// PeekState is ReadState for a folder that need not exist: Options.Backend stands for its backend block.
 func (w *Workdir) PeekState(ctx context.Context) (*state.State, hcl.Diagnostics) {
-	_, _ = w.backend.get(func() (openBackend, hcl.Diagnostics) { return w.connect(ctx, *w.Backend) }) // ReadState has the errors
+	config := *w.Backend
+	if saved, _ := w.readRecord(); saved != nil && saved.isOf(config) { // init may have added to it
+		config = saved.BackendConfig
+	}
+	_, _ = w.backend.get(func() (openBackend, hcl.Diagnostics) { return w.connect(ctx, config) }) // ReadState has the errors
 	return w.ReadState(ctx)
 }
 
