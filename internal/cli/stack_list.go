@@ -8,8 +8,10 @@ import (
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclwrite"
 
 	"github.com/terrace-iac/terrace/internal/stack"
+	"github.com/terrace-iac/terrace/internal/stack/unit"
 	"github.com/terrace-iac/terrace/internal/view"
 	"github.com/terrace-iac/terrace/internal/view/export"
 	"github.com/terrace-iac/terrace/internal/view/text"
@@ -163,7 +165,7 @@ func stackOutput(ctx context.Context, r *run, s *stack.Stack) {
 		}
 	default:
 		for name, member := range v.Elements() {
-			r.print(text.Line(name.AsString()) + " = " + view.Value(member) + "\n")
+			r.print(text.Line(name.AsString()) + " = " + string(hclwrite.TokensForValue(unit.Shown(member)).Bytes()) + "\n")
 		}
 	}
 }

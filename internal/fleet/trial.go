@@ -37,9 +37,9 @@ type trial struct {
 	selected bool           // it is for the workspace that the root is in
 	given    []verdict.Move // those that other workspaces need, which reach this one too
 
-	workspaces []string // all that the root has
-	unlisted   error    // why they are not known
-	empty      bool     // the state holds nothing
+	others   []string // the root's other workspaces that hold something
+	unlisted error    // why they are not known
+	empty    bool     // the state holds nothing
 
 	scratch   string
 	unit      *unit.Config // once it has been evaluated
@@ -70,7 +70,7 @@ func (t *trial) run(ctx context.Context) {
 		stored, more = t.ownState(ctx, old)
 		diags = diags.Extend(more)
 	}
-	if t.fails(verdict.Unchecked, diags) || t.empty && !t.selected {
+	if t.fails(verdict.Unchecked, diags) {
 		return
 	}
 	before, diags := t.plan(ctx, old, stored, plan.Options{})
@@ -175,12 +175,11 @@ func (t *trial) ownState(ctx context.Context, s *side) (*state.State, hcl.Diagno
 	if diags.HasErrors() {
 		return nil, diags
 	}
-	if t.empty = len(stored.Objects)+len(stored.Outputs) == 0; t.empty {
+	if t.empty = isEmpty(stored); t.empty {
 		t.Notes = append(t.Notes, "Its state is empty, so only what would be created was compared.")
 	}
 	if t.selected {
-		b, _ := w.OpenBackend(ctx) // the state came from it
-		t.workspaces, t.unlisted = b.Workspaces(ctx)
+		t.others, t.unlisted = otherWorkspaces(ctx, w)
 	}
 	return stored, nil
 }

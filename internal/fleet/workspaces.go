@@ -9,6 +9,8 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/fleet/verdict"
+	"github.com/terrace-iac/terrace/internal/state"
+	"github.com/terrace-iac/terrace/internal/workdir"
 )
 
 // A root's workspaces share its files, so a new ref or a move reaches all of them. Each has a trial
@@ -41,6 +43,25 @@ func (f *Fleet) in(ctx context.Context, workspace string) *Fleet {
 	return other
 }
 
+// otherWorkspaces lists those beside the open one that are not known to be empty.
+func otherWorkspaces(ctx context.Context, w *workdir.Workdir) ([]string, error) {
+	b, _ := w.OpenBackend(ctx) // a state has come from it
+	all, err := b.Workspaces(ctx)
+	return slices.DeleteFunc(all, func(name string) bool {
+		if name == w.Workspace {
+			return true
+		}
+		store, err := b.Store(name)
+		if err != nil {
+			return false // its trial says why
+		}
+		stored, diags := state.Read(ctx, store, w.DataDir)
+		return !diags.HasErrors() && isEmpty(stored)
+	}), err
+}
+
+func isEmpty(s *state.State) bool { return len(s.Objects)+len(s.Outputs) == 0 }
+
 // check gives a caller its verdict.
 func (f *Fleet) check(ctx context.Context, c *Caller, u Upgrade, earlier overlay) {
 	try := func(in *Fleet, moves []verdict.Move) *trial {
@@ -50,12 +71,9 @@ func (f *Fleet) check(ctx context.Context, c *Caller, u Upgrade, earlier overlay
 	}
 	first := try(f, nil)
 	trials := []*trial{first}
-	for _, name := range first.workspaces {
-		if name == first.workspace {
-			continue
-		}
+	for _, name := range first.others {
 		// A unit whose env_vars set TF_WORKSPACE cannot run in another.
-		if t := try(f.in(ctx, name), nil); !t.empty && cmp.Or(t.workspace, name) == name {
+		if t := try(f.in(ctx, name), nil); cmp.Or(t.workspace, name) == name {
 			t.workspace, trials = name, append(trials, t)
 		}
 	}

@@ -35,7 +35,7 @@ func (l *Loader) Render(ctx context.Context, path string, outputs Outputs, asJSO
 		}
 		return blocks(name)
 	}
-	v := shown(settings.whole())
+	v := Shown(settings.whole())
 	if _, diags := d.finish(c); diags.HasErrors() {
 		return nil, diags
 	}
@@ -57,8 +57,8 @@ func renderedDependency(r *record) *node {
 	return fixed(cty.ObjectVal(all))
 }
 
-// shown puts words in the place of unknowns and secrets.
-func shown(v cty.Value) cty.Value {
+// Shown puts words in the place of unknowns and secrets.
+func Shown(v cty.Value) cty.Value {
 	switch {
 	case v.HasMark(mark.Sensitive):
 		return cty.StringVal(sensitiveText)
@@ -66,7 +66,7 @@ func shown(v cty.Value) cty.Value {
 		return cty.StringVal(unknownText)
 	}
 	v, _ = v.Unmark()
-	return rebuilt(v, shown)
+	return rebuilt(v, Shown)
 }
 
 // writeBody writes the members of a rendered block that are set to something other than their default.
