@@ -71,17 +71,24 @@ func onInstances(f *flags, show func(*run, *state.State, []addr.Object)) action 
 			return
 		}
 		objects := slices.CompactFunc(s.Addresses(), func(a, b addr.Object) bool { return a.ResourceInstance == b.ResourceInstance })
-		for _, t := range targets {
-			if !slices.ContainsFunc(objects, func(o addr.Object) bool { return t.Contains(o.ResourceInstance) }) {
-				r.fail("Unknown address", fmt.Sprintf("The state holds nothing at %s. To see what it holds, run: terrace state list", t))
-				return
-			}
+		if len(targets) > 0 {
+			objects = r.inOrderOf(targets, objects)
 		}
-		show(r, s, slices.DeleteFunc(objects, func(o addr.Object) bool {
-			named := len(targets) == 0 || slices.ContainsFunc(targets, func(t addr.Target) bool { return t.Contains(o.ResourceInstance) })
-			return !named || *id != "" && storedID(s.Objects[o]) != *id
-		}))
+		if r.status == 0 {
+			show(r, s, slices.DeleteFunc(objects, func(o addr.Object) bool { return *id != "" && storedID(s.Objects[o]) != *id }))
+		}
 	}
+}
+
+// inOrderOf lists the objects of each target in turn, as the peers do. A target with none fails the command.
+func (r *run) inOrderOf(targets []addr.Target, objects []addr.Object) (picked []addr.Object) {
+	for _, t := range targets {
+		own := slices.DeleteFunc(slices.Clone(objects), func(o addr.Object) bool { return !t.Contains(o.ResourceInstance) })
+		if picked = append(picked, own...); len(own) == 0 {
+			r.fail("Unknown address", fmt.Sprintf("The state holds nothing at %s. To see what it holds, run: terrace state list", t))
+		}
+	}
+	return picked
 }
 
 func storedID(o *state.Object) string {
