@@ -16,6 +16,8 @@ type scope struct {
 	targets, excludes []addr.Target
 	// By node id: named is set on the blocks that an option names, and excluded on what depends on an excluded one.
 	named, excluded []bool
+	// needed is set on the blocks that a target names or depends on.
+	needed []bool
 	// feeds is set on what a chain of module instances depends on: an earlier link may pass it to a targeted one.
 	feeds []bool
 	// split holds the components with an excluded instance. Inside a cycle group, only what reads it is left out.
@@ -30,9 +32,13 @@ func newScope(b *blocks, o plan.Options) *scope {
 		return s
 	}
 	options := slices.Concat(o.Targets, o.Excludes)
+	var named []int
 	for _, n := range b.nodes {
-		s.named[n.id] = n.kind == resourceNode && slices.ContainsFunc(options, func(t addr.Target) bool { return t.Touches(n.resource.block) })
+		if n.kind == resourceNode && slices.ContainsFunc(options, func(t addr.Target) bool { return t.Touches(n.resource.block) }) {
+			s.named[n.id], named = true, append(named, n.id)
+		}
 	}
+	s.needed = b.digraph().Reach(named)
 	for _, c := range b.components {
 		if len(o.Targets) > 0 && c.cyclic && slices.ContainsFunc(c.members, func(n *node) bool { return n.module.repeated }) {
 			for _, n := range c.upstream() {
@@ -66,7 +72,7 @@ func anyContains(targets []addr.Target, a addr.ResourceInstance) bool {
 // replacedEarly tells, by node id, which blocks have create_before_destroy: their own, or that of
 // a block in the plan that depends on them.
 func (b *blocks) replacedEarly(o plan.Options) []bool {
-	var own, targeted []int
+	var own []int
 	for _, n := range b.nodes {
 		if n.kind == resourceNode && n.resource.CreateBeforeDestroy {
 			own = append(own, n.id)
@@ -75,18 +81,12 @@ func (b *blocks) replacedEarly(o plan.Options) []bool {
 	if len(own) == 0 {
 		return make([]bool, len(b.nodes))
 	}
-	g, spreading := b.digraph(), slices.Clone(own)
+	spreading := slices.Clone(own)
 	if o.Partial() && o.Mode != plan.Destroy {
 		s := newScope(b, o)
-		for id, named := range s.named {
-			if named {
-				targeted = append(targeted, id)
-			}
-		}
-		needed := g.Reach(targeted)
-		spreading = slices.DeleteFunc(spreading, func(id int) bool { return len(o.Targets) > 0 && !needed[id] || s.leavesOut(b.nodes[id]) })
+		spreading = slices.DeleteFunc(spreading, func(id int) bool { return len(o.Targets) > 0 && !s.needed[id] || s.leavesOut(b.nodes[id]) })
 	}
-	early := g.Reach(spreading)
+	early := b.digraph().Reach(spreading)
 	for _, id := range own {
 		early[id] = true
 	}
@@ -162,7 +162,7 @@ func (s *scope) includes(w *walk, a addr.ResourceInstance) bool {
 	if len(s.excludes) > 0 {
 		return !anyContains(s.excludes, a) && (n == nil || !s.excluded[n.id])
 	}
-	return anyContains(s.targets, a) || n != nil && !s.named[n.id] && w.reached(n)
+	return anyContains(s.targets, a) || n != nil && !s.named[n.id] && s.reached(w, n)
 }
 
 // spares reports whether an object is deposed and no target names it: what depends on its block does not need it gone.
@@ -170,13 +170,15 @@ func (s *scope) spares(a addr.Object) bool {
 	return a.Deposed != "" && len(s.targets) > 0 && !anyContains(s.targets, a.ResourceInstance)
 }
 
-func (w *walk) reached(n *node) bool {
+// reached reports whether the targets led the walk to a resource, or would have if its module had an instance.
+func (s *scope) reached(w *walk, n *node) bool {
+	vacant := true
 	for c := range w.cellsOf(n) {
-		if c.expand.Succeeded() {
+		if vacant = false; c.expand.Succeeded() {
 			return true
 		}
 	}
-	return w.every(n).Succeeded()
+	return vacant && s.needed[n.id]
 }
 
 // reaches reports whether an output depends on something in the plan, and on no block outside it.
@@ -185,7 +187,7 @@ func (s *scope) reaches(w *walk, output *node) bool {
 		return !s.excluded[output.id] || !slices.ContainsFunc(output.component.upstream(), s.leavesOut)
 	}
 	upstream := output.component.upstream()
-	return len(upstream) > 0 && !slices.ContainsFunc(upstream, func(n *node) bool { return !s.named[n.id] && !w.reached(n) })
+	return len(upstream) > 0 && !slices.ContainsFunc(upstream, func(n *node) bool { return !s.named[n.id] && !s.reached(w, n) })
 }
 
 // skips reports whether an output depends on an instance that was left out and does not exist.
