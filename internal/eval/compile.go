@@ -85,7 +85,7 @@ func (c *compiler) copy(e hclsyntax.Expression) (node hclsyntax.Expression, cost
 			v, _ := e.Value(nil)
 			return &hclsyntax.LiteralValueExpr{Val: v, SrcRange: e.SrcRange}, false
 		}
-		return &hclsyntax.TemplateExpr{Parts: c.nodes(e.Parts), SrcRange: e.SrcRange}, false
+		return &hclsyntax.TemplateExpr{Parts: funcs.Interpolations(c.nodes(e.Parts)), SrcRange: e.SrcRange}, false
 	case *hclsyntax.TemplateJoinExpr:
 		return &hclsyntax.TemplateJoinExpr{Tuple: c.node(e.Tuple)}, false
 	case *hclsyntax.UnaryOpExpr:

@@ -36,7 +36,10 @@ func withoutLeadingZeros(address string) string {
 }
 
 func parseNetwork(args []cty.Value, i int) (*net.IPNet, error) {
-	_, network, err := net.ParseCIDR(withoutLeadingZeros(args[i].AsString()))
+	_, network, err := net.ParseCIDR(args[i].AsString())
+	if err != nil {
+		_, network, err = net.ParseCIDR(withoutLeadingZeros(args[i].AsString()))
+	}
 	if err != nil {
 		return nil, function.NewArgErrorf(i, "invalid CIDR expression %q: expected an address and a prefix length, such as 10.0.0.0/16", args[i].AsString())
 	}

@@ -44,6 +44,7 @@ func Table(o Options) map[string]function.Function {
 	files := folder{dir: o.Dir, home: o.Env.Home()}
 	register(all, discreetly(files.functions()))
 	register(all, discreetly(impureFunctions(o)))
+	register(all, documentFunctions())
 	register(all, newTemplates(files, o.Env, all).functions(nil, 0))
 	if o.Console {
 		register(all, table{"type": typeFunc()})
@@ -103,7 +104,7 @@ func structuralFunctions() table {
 		"index":           indexFunc(),
 		"issensitive":     isSensitiveFunc(),
 		"join":            collecting(stdlib.JoinFunc),
-		"jsonencode":      stdlib.JSONEncodeFunc,
+		"jsonencode":      quickly(stdlib.JSONEncodeFunc, encodeJSON),
 		"keys":            stdlib.KeysFunc,
 		"length":          lengthFunc(),
 		"lookup":          lookupFunc(),
@@ -144,7 +145,7 @@ func libraryFunctions() table {
 		"formatdate": stdlib.FormatDateFunc,
 		"formatlist": checked(stdlib.FormatListFunc, checkFormat),
 		"indent":     checked(stdlib.IndentFunc, checkIndent),
-		"jsondecode": checked(stdlib.JSONDecodeFunc, checkJSON),
+		"jsondecode": checked(quickly(stdlib.JSONDecodeFunc, decodeJSON), checkJSON),
 		"log":        stdlib.LogFunc,
 		"lower":      stdlib.LowerFunc,
 		"max":        stdlib.MaxFunc,

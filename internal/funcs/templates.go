@@ -13,6 +13,7 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/environ"
 	"github.com/terrace-iac/terrace/internal/limit"
+	"github.com/terrace-iac/terrace/internal/mark"
 )
 
 const (
@@ -53,14 +54,17 @@ func (t *templates) functions(r *rendering, depth int) table {
 		params[0].AllowUnknown, params[1].AllowUnknown = true, true
 		return defineDynamic(func(args []cty.Value) (cty.Value, error) {
 			from, fromMarks := args[0].Unmark()
-			vars, varsMarks := unmark(args[1])
+			vars, varsMarks, secret := args[1], cty.ValueMarks(nil), mark.Any(args[1])
+			if secret {
+				vars, varsMarks = unmark(vars)
+			}
 			if !from.IsKnown() || !vars.IsKnown() {
 				return cty.DynamicVal.WithMarks(fromMarks, varsMarks), nil
 			}
 			var result cty.Value
 			src, err := load(from.AsString())
 			if err == nil {
-				result, err = t.render(cmp.Or(r, &rendering{}), depth, src, vars, args[1].ContainsMarked())
+				result, err = t.render(cmp.Or(r, &rendering{}), depth, src, vars, secret)
 			}
 			switch {
 			case err == nil:
@@ -133,6 +137,12 @@ func (t *templates) parse(src source) (hcl.Expression, error) {
 	if diags.HasErrors() {
 		return nil, sentence(diags)
 	}
+	_ = hclsyntax.VisitAll(template, func(node hclsyntax.Node) hcl.Diagnostics {
+		if inner, ok := node.(*hclsyntax.TemplateExpr); ok {
+			inner.Parts = Interpolations(inner.Parts)
+		}
+		return nil
+	})
 	t.parsed.Store(src, template)
 	return template, nil
 }

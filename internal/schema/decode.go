@@ -199,6 +199,9 @@ func (d *decoder) object(ty cty.Type) cty.Value {
 	for d.at++; d.more(); {
 		name := d.text()
 		attrType, ok := types[name]
+		if !ok && ty.HasAttribute(name) { // which normalises it
+			return d.fail("an attribute's name is not in Unicode's normal form C")
+		}
 		if !ok {
 			d.raw()
 			continue

@@ -3,6 +3,7 @@ package schema
 import (
 	"encoding/json"
 	"maps"
+	"math/big"
 	"slices"
 	"strconv"
 
@@ -14,6 +15,9 @@ import (
 func (b *Block) EncodeJSON(v cty.Value) ([]byte, error) {
 	return appendJSON(make([]byte, 0, 32*len(b.members())), v, b.Type(), b)
 }
+
+// FormatJSON writes a value for ParseJSON to read with the value's own type, byte for byte as cty/json would.
+func FormatJSON(v cty.Value) ([]byte, error) { return appendJSON(nil, v, v.Type(), nil) }
 
 // appendJSON appends what cty/json's Marshal gives for v and ty, which is b's type unless b is nil.
 // Where ty is dynamic, the value is wrapped with its type.
@@ -77,13 +81,17 @@ func (e *encoder) string(s string) {
 
 func (e *encoder) number(v cty.Value) bool {
 	f := v.AsBigFloat()
+	e.out = AppendNumber(e.out, f)
+	return !f.IsInf()
+}
+
+// AppendNumber writes a number as cty does, but a whole one hundreds of times faster.
+func AppendNumber(dst []byte, f *big.Float) []byte {
 	// Beyond its precision, a whole number is written with its last digits rounded.
 	if n, _ := f.Int64(); f.IsInt() && f.MantExp(nil) <= min(63, int(f.Prec())) && (n != 0 || !f.Signbit()) {
-		e.out = strconv.AppendInt(e.out, n, 10)
-	} else {
-		e.out = f.Append(e.out, 'f', -1)
+		return strconv.AppendInt(dst, n, 10)
 	}
-	return !f.IsInf()
+	return f.Append(dst, 'f', -1)
 }
 
 func (e *encoder) object(v cty.Value, ty cty.Type, b *Block) bool {
