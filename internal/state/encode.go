@@ -15,6 +15,7 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/addr"
 	"github.com/terrace-iac/terrace/internal/build"
+	"github.com/terrace-iac/terrace/internal/schema"
 )
 
 // Encode writes s as state version 4.
@@ -53,7 +54,7 @@ func encodeState(s *State) (*fileV4, error) {
 }
 
 func encodeOutput(o Output) (outputV4, error) {
-	value, valueErr := ctyjson.Marshal(o.Value, o.Value.Type())
+	value, valueErr := schema.FormatJSON(o.Value)
 	typ, typeErr := ctyjson.MarshalType(o.Value.Type())
 	return outputV4{value, typ, o.Sensitive}, errors.Join(valueErr, typeErr)
 }

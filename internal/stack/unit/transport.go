@@ -9,11 +9,11 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/zclconf/go-cty/cty"
-	ctyjson "github.com/zclconf/go-cty/cty/json"
 
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/environ"
+	"github.com/terrace-iac/terrace/internal/schema"
 )
 
 // maxVariable keeps an environment variable under the size at which Linux refuses to start a program.
@@ -32,7 +32,7 @@ func Text(v cty.Value) (string, error) {
 		}
 		return v, nil
 	})
-	text, err := ctyjson.Marshal(v, v.Type())
+	text, err := schema.FormatJSON(v)
 	return string(text), err
 }
 
