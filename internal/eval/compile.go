@@ -157,6 +157,8 @@ func (c *compiler) binary(e *hclsyntax.BinaryOpExpr) hclsyntax.Expression {
 	switch e.Op {
 	case hclsyntax.OpLogicalAnd, hclsyntax.OpLogicalOr:
 		return logical{&n, right.refs}
+	case hclsyntax.OpEqual, hclsyntax.OpNotEqual:
+		return comparison{&n}
 	case hclsyntax.OpMultiply, hclsyntax.OpDivide:
 		return bounded{&n}
 	default:

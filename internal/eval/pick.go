@@ -155,3 +155,17 @@ func (n stringSet) Value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 	}
 	return cty.MapVal(members), nil
 }
+
+// comparison is == or !=. Filters compare strings millions of times, and HCL makes each a function call.
+type comparison struct{ *hclsyntax.BinaryOpExpr }
+
+func (n comparison) Value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
+	left, leftDiags := n.LHS.Value(ctx)
+	right, rightDiags := n.RHS.Value(ctx)
+	if len(leftDiags)+len(rightDiags) == 0 && isPlainString(left) && isPlainString(right) {
+		return cty.BoolVal((left.AsString() == right.AsString()) == (n.Op == hclsyntax.OpEqual)), nil
+	}
+	expr := *n.BinaryOpExpr
+	expr.LHS, expr.RHS = evaluated{n.LHS, left, leftDiags}, evaluated{n.RHS, right, rightDiags}
+	return expr.Value(ctx)
+}
