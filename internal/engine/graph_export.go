@@ -142,6 +142,9 @@ func (x *exporter) junction(like explain.Node, role string) *explain.Node {
 	return x.Add(like)
 }
 
+// mostCopied is how many edges a block's instances may repeat before one junction stands for them.
+const mostCopied = 100_000
+
 func (x *exporter) linkCell(c *cell) {
 	n, own := c.node, x.steps[&c.step]
 	var shared []explain.Edge
@@ -167,6 +170,10 @@ func (x *exporter) linkCell(c *cell) {
 	}
 	if len(c.instances) == 0 {
 		own.Edges = shared
+	}
+	if len(c.instances) > 1 && len(c.instances)*len(shared) > mostCopied {
+		start := x.junction(*own, explain.RoleStart)
+		start.Edges, shared = shared, []explain.Edge{{To: start, Kind: explain.Part, At: n.at}}
 	}
 	for _, i := range c.instances {
 		from, probes := x.steps[&i.step], x.probes[i]

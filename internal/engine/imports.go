@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
@@ -95,9 +96,8 @@ func (p *planner) importFor(i *instance) (found *importRequest) {
 	if p.stored.Objects[i.addr.Current()] != nil {
 		return nil
 	}
-	for _, n := range i.cell.node.resource.imports {
-		c := p.root.cell(n)
-		request := c.imports[i.addr]
+	for _, c := range p.importsOf(i) {
+		n, request := c.node, c.imports[i.addr]
 		if request != nil && found != nil {
 			i.fail(duplicateImport(n.at, i.addr))
 		}
@@ -112,6 +112,38 @@ func (p *planner) importFor(i *instance) (found *importRequest) {
 		}
 	}
 	return found
+}
+
+// importIndex sorts the import blocks of one resource, of which there may be thousands.
+type importIndex struct {
+	naming  map[addr.ResourceInstance][]*cell
+	unknown []*cell // any instance may be their target
+}
+
+// importsOf lists the import blocks that name an instance, or may. The instance has waited for them all.
+func (p *planner) importsOf(i *instance) []*cell {
+	blocks := i.cell.node.resource.imports
+	if len(blocks) == 0 {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	index := p.imports[i.cell.node]
+	if index == nil {
+		index = &importIndex{naming: map[addr.ResourceInstance][]*cell{}}
+		for _, n := range blocks {
+			c := p.root.cell(n)
+			if c.unknown {
+				index.unknown = append(index.unknown, c)
+				continue
+			}
+			for to := range c.imports {
+				index.naming[to] = append(index.naming[to], c)
+			}
+		}
+		p.imports[i.cell.node] = index
+	}
+	return slices.Concat(index.naming[i.addr], index.unknown)
 }
 
 // adopt has the provider find an existing object.

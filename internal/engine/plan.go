@@ -37,6 +37,7 @@ type planner struct {
 	derived map[addr.Object][]string
 
 	mu      sync.Mutex
+	imports map[*node]*importIndex
 	claimed map[addr.Object]bool // by an instance in the configuration
 }
 
@@ -70,7 +71,7 @@ func (e *Engine) recordVariables(p *plan.Plan) {
 // planStage fills in a plan that has its options and its stored state.
 func (e *Engine) planStage(ctx context.Context, into *plan.Plan, earlier *history) hcl.Diagnostics {
 	r := e.newRun(ctx)
-	p := &planner{plan: into, stored: into.Stored.Clone(), earlier: earlier, claimed: make(map[addr.Object]bool, len(into.Stored.Objects))}
+	p := &planner{plan: into, stored: into.Stored.Clone(), earlier: earlier, imports: map[*node]*importIndex{}, claimed: make(map[addr.Object]bool, len(into.Stored.Objects))}
 	var diags hcl.Diagnostics
 	p.moved, diags = refactor.ApplyMoves(e.in.Config, p.stored)
 	r.report(diags)
