@@ -105,7 +105,7 @@ func (a *applier) carryOut() {
 		}
 	}
 	if a.plan.Mode == plan.Normal {
-		for _, s := range a.roots() {
+		for _, s := range append(a.roots(), a.unexpandedTriggers()...) {
 			if isCheck(s) {
 				checks = append(checks, s)
 			} else {
@@ -262,7 +262,7 @@ func (a *applier) visit(i *instance) {
 		i.openIfKnown()
 	case c != nil && c.Deferred != nil:
 		i.value, i.deferred, i.guess, i.skipped = previewValue(n.resource.schema, c), c.Deferred, true, true
-		a.rememberTrigger(i)
+		a.rememberTrigger(i.reader(), c.Addr)
 	case c != nil && makes(c):
 		a.make(i, c)
 	case c != nil && c.Action == plan.Read, n.resource.Check != nil:

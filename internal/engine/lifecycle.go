@@ -105,18 +105,39 @@ func (r *reader) triggered(changeOf func(*instance) *plan.Change) (fired bool) {
 
 // rememberTrigger notes in the state that a deferred instance's trigger has been applied.
 // If the run stops before its stage, the next plan would otherwise see nothing left to fire it.
-func (a *applier) rememberTrigger(i *instance) {
+func (a *applier) rememberTrigger(r *reader, object addr.Object) {
 	applied := func(other *instance) *plan.Change {
 		if c := a.changes[other.addr.Current()]; c != nil && c.Deferred == nil {
 			return c
 		}
 		return nil
 	}
-	if stored := a.current(i.addr.Current()); stored != nil && i.reader().triggered(applied) && !i.Waiting() {
+	if stored := a.current(object); stored != nil && r.triggered(applied) && !r.step.Waiting() {
 		noted := *stored
 		noted.Triggered = true
-		a.commit(&i.step, nil, state.Update{Addr: i.addr.Current(), Object: &noted})
+		a.commit(r.step, nil, state.Update{Addr: object, Object: &noted})
 	}
+}
+
+// unexpandedTriggers does that for the stored objects of blocks whose keys are not known yet.
+func (a *applier) unexpandedTriggers() (steps []*step) {
+	if len(a.waiting) == 0 {
+		return nil
+	}
+	for object := range a.plan.Prior.Objects {
+		n := a.blocks.resourceNode(object.Block())
+		if n == nil || len(n.triggers) == 0 || object.Deposed != "" || !a.waiting[object.Whole().String()] {
+			continue
+		}
+		steps = append(steps, a.newStep(object, func(s *step) {
+			if in := a.findModule(s, object.Module); in != nil {
+				r := in.cell(n).reader(s)
+				r.key, r.presumed = object.Key, true
+				a.rememberTrigger(r, object)
+			}
+		}))
+	}
+	return steps
 }
 
 // watched finds the instances that a trigger names, and the attribute in them.
@@ -129,11 +150,14 @@ func (r *reader) watched(t trigger) ([]*instance, cty.Path) {
 			continue
 		}
 		key, diags := step.key.Value(r.frame())
-		if r.step.stopped(diags) {
+		if r.presumed && diags.HasErrors() || r.step.stopped(diags) {
 			return nil, nil
 		}
 		if key, _ = key.Unmark(); key.IsNull() {
 			return nil, nil // as at the head of a chain
+		}
+		if r.presumed && !key.IsKnown() {
+			break // it may be any
 		}
 		path = path.Index(key)
 	}
@@ -154,6 +178,9 @@ func (r *reader) watched(t trigger) ([]*instance, cty.Path) {
 		if r.walk.initial != nil && r.walk.initial.Objects[leaving.Current()] != nil {
 			return nil, nil // a delete fires nothing
 		}
+	}
+	if r.presumed {
+		return nil, nil
 	}
 	r.step.fail(diag.Error(t.ref.Range, "Invalid reference in replace_triggered_by expression",
 		fmt.Sprintf("%s has no instance with the key that %s asks for. Correct the key, or name the whole resource.", c, r.step.owner)))

@@ -22,9 +22,10 @@ type reader struct {
 	repetition
 	memo *eval.Memo
 
-	self   cty.Value // the resource instance, or the variable, that is being checked
-	pinned bool      // impure functions give the plan's fixed values
-	built  *eval.Frame
+	self     cty.Value // the resource instance, or the variable, that is being checked
+	pinned   bool      // impure functions give the plan's fixed values
+	built    *eval.Frame
+	presumed bool // the key is a stored one, which the block may turn out not to have
 }
 
 func (c *cell) reader(s *step) *reader {
