@@ -154,16 +154,7 @@ func (d *decoder) paths(attr *hcl.Attribute) []cty.Path {
 			d.fail(item.Range(), "Invalid "+attr.Name, `Each item names an argument of this resource, such as tags or tags["Name"], with no variables or splats.`)
 			continue
 		}
-		var path cty.Path
-		for _, t := range traversal {
-			switch t := t.(type) {
-			case hcl.TraverseAttr:
-				path = path.GetAttr(t.Name)
-			case hcl.TraverseIndex:
-				path = path.Index(t.Key)
-			}
-		}
-		paths = append(paths, path)
+		paths = append(paths, PathOf(traversal))
 	}
 	return paths
 }
@@ -208,4 +199,18 @@ func (d *decoder) providerRef(expr hcl.Expression) (ProviderRef, bool) {
 		ref.Alias, ref.Key = steps[1].name, steps[1].onlyKey()
 	}
 	return ref, d.providerLocalName(ref.Name, ref.Range)
+}
+
+// PathOf is the path that a relative traversal follows.
+func PathOf(steps hcl.Traversal) cty.Path {
+	var path cty.Path
+	for _, step := range steps {
+		switch step := step.(type) {
+		case hcl.TraverseAttr:
+			path = path.GetAttr(step.Name)
+		case hcl.TraverseIndex:
+			path = path.Index(step.Key)
+		}
+	}
+	return path
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/zclconf/go-cty/cty/convert"
 
 	"github.com/terrace-iac/terrace/internal/addr"
+	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/diag"
 	"github.com/terrace-iac/terrace/internal/eval"
 	"github.com/terrace-iac/terrace/internal/plan"
@@ -33,7 +34,7 @@ type triggerStep struct {
 func (c *code) compileTrigger(expr hcl.Expression, at place) {
 	var t trigger
 	addLiterals := func(steps hcl.Traversal) {
-		for _, step := range pathOf(steps) {
+		for _, step := range config.PathOf(steps) {
 			t.steps = append(t.steps, triggerStep{literal: step})
 		}
 	}
@@ -59,19 +60,6 @@ func (c *code) compileTrigger(expr hcl.Expression, at place) {
 		return
 	}
 	c.triggers = append(c.triggers, t)
-}
-
-func pathOf(steps hcl.Traversal) cty.Path {
-	var path cty.Path
-	for _, step := range steps {
-		switch step := step.(type) {
-		case hcl.TraverseAttr:
-			path = path.GetAttr(step.Name)
-		case hcl.TraverseIndex:
-			path = path.Index(step.Key)
-		}
-	}
-	return path
 }
 
 // forcedReplacement says why an instance is replaced whatever its provider thinks, if it is.

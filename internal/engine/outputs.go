@@ -7,6 +7,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/addr"
+	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/eval"
 	"github.com/terrace-iac/terrace/internal/mark"
 	"github.com/terrace-iac/terrace/internal/plan"
@@ -103,7 +104,7 @@ func (p *planner) findRelevant() {
 		if e.kind != referenceEdge || e.ref == nil || e.ref.Kind != eval.Resource {
 			continue
 		}
-		key, path := addr.NoKey, pathOf(e.ref.Rest)
+		key, path := addr.NoKey, config.PathOf(e.ref.Rest)
 		if len(path) > 0 && !isAttribute(e.ref.Rest[0]) {
 			key, _ = addr.KeyOf(path[0].(cty.IndexStep).Key)
 			path = path[1:]
