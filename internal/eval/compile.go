@@ -90,7 +90,7 @@ func (c *compiler) copy(e hclsyntax.Expression) (node hclsyntax.Expression, cost
 		return &hclsyntax.TemplateJoinExpr{Tuple: c.node(e.Tuple)}, false
 	case *hclsyntax.UnaryOpExpr:
 		n := *e
-		n.Val = operand(c.node(e.Val), e.Op)
+		n.Val = c.node(e.Val)
 		return &n, false
 	case *hclsyntax.BinaryOpExpr:
 		return c.binary(e), e.Op == hclsyntax.OpEqual || e.Op == hclsyntax.OpNotEqual
@@ -151,16 +151,14 @@ func (c *compiler) splat(e *hclsyntax.SplatExpr) hclsyntax.Expression {
 
 func (c *compiler) binary(e *hclsyntax.BinaryOpExpr) hclsyntax.Expression {
 	n := *e
-	n.LHS = operand(c.node(e.LHS), e.Op)
+	n.LHS = c.node(e.LHS)
 	right := c.compile(e.RHS)
-	n.RHS = operand(right.node, e.Op)
+	n.RHS = right.node
 	switch e.Op {
 	case hclsyntax.OpLogicalAnd, hclsyntax.OpLogicalOr:
 		return logical{&n, right.refs}
 	case hclsyntax.OpEqual, hclsyntax.OpNotEqual:
 		return comparison{&n}
-	case hclsyntax.OpMultiply, hclsyntax.OpDivide:
-		return bounded{&n}
 	default:
 		return &n
 	}
