@@ -129,7 +129,9 @@ func (c *formatter) source(name string, from io.Reader) (changed []byte) {
 		formatted, diags = c.style(src, name)
 	}
 	if diags.HasErrors() {
-		c.view.Sources(map[string]*hcl.File{name: file})
+		if !strings.HasSuffix(name, ".tfvars") { // its lines may be secrets
+			c.view.Sources(map[string]*hcl.File{name: file})
+		}
 		c.ok(diags)
 		return nil
 	}
