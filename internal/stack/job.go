@@ -218,7 +218,7 @@ func (j *job) record(command Command, outcome Outcome, ok bool) {
 		r.Counts = new(p.Counts())
 		known = planned(p)
 	case outcome.Outputs != nil && isWhole(p):
-		known = &stored{outputs: outcome.Outputs, complete: true}
+		known = applied(p, outcome.Outputs)
 	}
 	j.unit.publish(known)
 	j.unit.keepSecrets(j.secrets)

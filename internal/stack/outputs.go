@@ -59,6 +59,17 @@ func planned(p *plan.Plan) *stored {
 	return known
 }
 
+// applied is the outputs that a whole plan has left. Only the plan knows which are made from a secret.
+func applied(p *plan.Plan, outputs map[string]state.Output) *stored {
+	known := &stored{outputs: maps.Clone(outputs), complete: true}
+	for _, c := range p.Outputs {
+		if o, has := outputs[c.Name]; has && c.Veiled {
+			known.outputs[c.Name] = state.Output{Value: o.Value, Sensitive: true}
+		}
+	}
+	return known
+}
+
 // OutputsValue is a state's outputs as a dependency block shows them.
 func OutputsValue(outputs map[string]state.Output) cty.Value {
 	return (&stored{outputs: outputs}).value()

@@ -2,6 +2,7 @@ package stack
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 
 	"github.com/zclconf/go-cty/cty"
@@ -30,7 +31,7 @@ func (j *job) secretsOf(ctx context.Context, c *unit.Config) []string {
 	return slices.Compact(secrets)
 }
 
-// Secrets lists the sensitive strings in a value.
+// Secrets lists the sensitive strings in a value, plainly and as JSON has them.
 func Secrets(v cty.Value) []string { return appendSecrets(nil, v, false) }
 
 func appendSecrets(secrets []string, v cty.Value, secret bool) []string {
@@ -42,7 +43,8 @@ func appendSecrets(secrets []string, v cty.Value, secret bool) []string {
 			secrets = appendSecrets(secrets, element, secret)
 		}
 	case secret && v.Type() == cty.String:
-		secrets = append(secrets, v.AsString())
+		quoted, _ := json.Marshal(v.AsString()) // as TF_VAR_ variables spell it inside a map or list
+		secrets = append(secrets, v.AsString(), string(quoted[1:len(quoted)-1]))
 	}
 	return secrets
 }
