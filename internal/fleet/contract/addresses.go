@@ -73,7 +73,7 @@ func (d *differ) addresses() {
 		case !found && was.opaque:
 			say(semver.Major, "removed, or renamed with no moved block")
 		case found && !keyed && keys(was.Repeat) != keys(is.Repeat):
-			rekeyed(was.Repeat, is.Repeat, now != name, say)
+			rekeyed(was, is, now != name, say)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(after)) {
@@ -117,10 +117,11 @@ func keys(r config.Repeat) string {
 }
 
 // rekeyed judges a change of repetition. Between no key and [0] the move is implied, unless the
-// block was renamed too.
-func rekeyed(was, is config.Repeat, renamed bool, say note) {
-	change := "changed from " + keys(was) + " to " + keys(is)
-	if renamed || was.ForEach != nil || is.ForEach != nil || was.Count != nil && !atMostOne(was.Count) {
+// block was renamed too. Terraform implies none for a module call, but cannot read one with enabled.
+func rekeyed(was, is block, renamed bool, say note) {
+	change := "changed from " + keys(was.Repeat) + " to " + keys(is.Repeat)
+	onTerraform := was.kind == "module" && was.Enabled == nil && is.Enabled == nil
+	if renamed || onTerraform || was.ForEach != nil || is.ForEach != nil || was.Count != nil && !atMostOne(was.Count) {
 		say(semver.Major, change+" with no moved block for its instances")
 	} else {
 		say(semver.Patch, change+"; the move is implied")

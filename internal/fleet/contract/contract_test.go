@@ -29,6 +29,7 @@ func TestDiff(t *testing.T) {
 	resource := func(name, body string) string { return fmt.Sprintf(`resource "terraform_data" %q {;%s;};`, name, body) }
 	moved := func(from, to string) string { return fmt.Sprintf(`moved {;from = %s;to = %s;};`, from, to) }
 	provider := func(body string) string { return `terraform {;required_providers {;aws = { ` + body + ` };};};` }
+	repeated := func(how string) string { return `module "m" {;source = "./child";` + how + `;};` }
 	const call = `module "m" { source = "./child" };`
 
 	for _, c := range []struct{ from, to, want string }{
@@ -67,6 +68,8 @@ func TestDiff(t *testing.T) {
 		{resource("a", "count = 3"), resource("a", ""), "major resource terraform_data.a"},
 		{resource("a", ""), resource("a", "for_each = {}"), "major resource terraform_data.a"},
 		{resource("a", ""), resource("a", "for_each = {}") + moved("terraform_data.a", `terraform_data.a["x"]`), `minor moved terraform_data.a to terraform_data.a["x"]`},
+		{call, repeated("count = 1"), "major module module.m"},
+		{repeated("count = true ? 1 : 0"), repeated("lifecycle { enabled = true }"), "patch module module.m"},
 		{call + "---" + resource("a", ""), call, "major resource module.m.terraform_data.a"},
 		{strings.Replace(call, `"m"`, `"old"`, 1) + "---" + resource("a", ""), call + moved("module.old", "module.m") + "---" + resource("a", ""), "minor moved module.old to module.m"},
 		{resource("a", ""), moved("terraform_data.a", "terraform_data.b") + moved("terraform_data.b", "terraform_data.a"),
