@@ -1,8 +1,10 @@
 package fleet
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/terrace-iac/terrace/internal/config"
@@ -20,11 +22,33 @@ func (f *Fleet) RefactorEnabled(paths []string, write bool) ([]enabled.Block, er
 			return nil, fmt.Errorf("%s is not a folder", path)
 		}
 	}
-	all := f.names(f.dir)
-	if len(tops) == 0 {
-		return enabled.Refactor(f.dir, all, nil, write), nil
+	dirs, callers := f.names(f.dir), []string(nil)
+	if len(tops) > 0 {
+		dirs, callers = f.names(tops...), dirs
 	}
-	return enabled.Refactor(f.dir, f.names(tops...), all, write), nil
+	laid, byModule := map[string][]string{}, f.unitFiles(context.Background())
+	for _, name := range dirs {
+		laid[name] = byModule[resolved(environ.Resolve(f.dir, name))]
+	}
+	return enabled.Refactor(f.dir, dirs, callers, laid, write), nil
+}
+
+// unitFiles lists, by a module's folder, the files from which units may add code to it.
+func (f *Fleet) unitFiles(ctx context.Context) map[string][]string {
+	found := map[string][]string{}
+	for _, r := range f.find(ctx, nil) {
+		if r.unit == "" {
+			continue
+		}
+		module, paths := resolved(r.dir), append([]string{r.unit}, r.includes...)
+		if len(r.calls) > 0 && r.calls[0].address == "" && r.calls[0].local != module {
+			module, paths = r.calls[0].local, append(paths, moduleFiles(r.dir)...)
+		}
+		for _, path := range paths {
+			found[module] = append(found[module], f.name(path))
+		}
+	}
+	return found
 }
 
 func (f *Fleet) names(tops ...string) (names []string) {
@@ -37,7 +61,14 @@ func (f *Fleet) names(tops ...string) (names []string) {
 	return slices.Compact(names)
 }
 
-func hasModule(dir string) bool {
+func moduleFiles(dir string) (paths []string) {
 	entries, _ := os.ReadDir(dir)
-	return slices.ContainsFunc(entries, func(e os.DirEntry) bool { return config.IsModuleFile(e.Name()) })
+	for _, e := range entries {
+		if !e.IsDir() && config.IsModuleFile(e.Name()) {
+			paths = append(paths, filepath.Join(dir, e.Name()))
+		}
+	}
+	return paths
 }
+
+func hasModule(dir string) bool { return moduleFiles(dir) != nil }

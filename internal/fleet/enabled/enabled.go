@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"github.com/terrace-iac/terrace/internal/config"
+	"github.com/terrace-iac/terrace/internal/environ"
 	"github.com/terrace-iac/terrace/internal/fleet/edit"
 	"github.com/terrace-iac/terrace/internal/syntax"
 )
@@ -51,17 +52,19 @@ type file struct {
 	edit.File
 	name string
 	body *hclsyntax.Body // nil unless it is a plain file of the module in native syntax
+	laid bool            // it is a unit's
 }
 
 // Refactor rewrites the modules in dirs, which are relative to top and use forward slashes.
-// It also reads the modules in callers. Without write it only says what it would do.
-func Refactor(top string, dirs, callers []string, write bool) []Block {
+// It also reads the modules in callers, and by module, the files that units lay over it or generate
+// code from. Without write it only says what it would do.
+func Refactor(top string, dirs, callers []string, laid map[string][]string, write bool) []Block {
 	blocks := []Block{}
 	all := slices.Concat(dirs, callers)
 	modules, failures := make([][]*file, len(all)), make([]error, len(all))
 	named := map[string]hcl.Range{}
 	for i, dir := range all {
-		modules[i], failures[i] = read(top, dir)
+		modules[i], failures[i] = read(top, dir, laid[dir])
 		for _, f := range modules[i] {
 			f.namedBelow(named)
 		}
@@ -80,8 +83,15 @@ func Refactor(top string, dirs, callers []string, write bool) []Block {
 }
 
 // read returns every file that can refer to the module's blocks, its tests included.
-func read(top, dir string) ([]*file, error) {
+func read(top, dir string, laid []string) ([]*file, error) {
 	var all []*file
+	for _, name := range laid {
+		text, err := edit.Read(environ.Resolve(top, name))
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, &file{File: text, name: name, laid: true})
+	}
 	for _, sub := range []string{".", "tests"} {
 		entries, err := os.ReadDir(filepath.Join(top, dir, sub))
 		if err != nil && sub == "." {
@@ -120,10 +130,13 @@ func refactor(dir string, files []*file, named map[string]hcl.Range, write bool)
 		f.findUses(candidates)
 	}
 	var blocks []Block
-	mends := map[*file][]edit.Edit{}
+	mends, secrets := map[*file][]edit.Edit{}, findSecrets(files)
 	addresses := slices.Sorted(maps.Keys(candidates))
 	for _, address := range addresses {
 		c := candidates[address]
+		if count := c.block.Body.Attributes["count"]; secrets.reach(count.Expr) {
+			c.leave("its condition is sensitive, which OpenTofu refuses in enabled", count.SrcRange)
+		}
 		if at, ok := named[address]; ok {
 			c.leave("a caller's moved or import block may name it", at)
 		}

@@ -28,13 +28,17 @@ func TestKeepsLayout(t *testing.T) {
 			"resource \"a\" \"b\" {\n  lifecycle {\n    enabled = (x &&\n    y)\n  }\n}\nimport { to = a.b }\n",
 		},
 		{
+			"data \"a\" \"b\" { count = x ? 1 : 0 }\nlocals { y = [for data in z : data.a.b[0]] }",
+			"data \"a\" \"b\" {\n  lifecycle {\n    enabled = x\n  }\n}\nlocals { y = [for data in z : data.a.b[0]] }",
+		},
+		{
 			"resource \"a\" \"b\" {count = x ? 1 : 0}\n",
 			"resource \"a\" \"b\" {\n  lifecycle {\n    enabled = x\n  }\n}\n",
 		},
 	} {
 		dir := t.TempDir()
 		registry.Files{"main.tf": c.before}.Write(t, dir)
-		blocks := Refactor(dir, []string{"."}, nil, true)
+		blocks := Refactor(dir, []string{"."}, nil, nil, true)
 		if got, _ := os.ReadFile(filepath.Join(dir, "main.tf")); string(got) != c.after {
 			t.Errorf("%+v\ngot  %q\nwant %q", blocks, got, c.after)
 		}
@@ -55,11 +59,13 @@ func TestLeavesAlone(t *testing.T) {
 		{"m/use.tf.json", `{"locals": {"y": "${a.b[0].id}"}}`, "JSON"},
 		{"m/x_override.tf", `resource "a" "b" { count = 2 }`, "override"},
 		{"m/tests/x.tftest.hcl", "run \"r\" {\nassert { condition = a.b[0].id == 1 }\n}", "test"},
+		{"unit/moved.tf", "moved {\nfrom = c.d\nto = a.b[0]\n}", "unit's"},
+		{"main.tf", "import {\nto = module.m[each.key].a.b[0]\n}", "a caller's"},
 		{"main.tf", "moved {\nfrom = c.d\nto = module.m.a.b[0]\n}", "a caller's"},
 	} {
 		dir := t.TempDir()
 		registry.Files{"m/main.tf": block, c.file: c.text}.Write(t, dir)
-		blocks := Refactor(dir, []string{"m"}, []string{"."}, true)
+		blocks := Refactor(dir, []string{"m"}, []string{"."}, map[string][]string{"m": {"unit/moved.tf"}}, true)
 		got, _ := os.ReadFile(filepath.Join(dir, "m", "main.tf"))
 		if len(blocks) != 1 || !strings.Contains(blocks[0].Reason, c.reason) || string(got) != block {
 			t.Errorf("%s: got %+v, want it left for %q", c.text, blocks, c.reason)

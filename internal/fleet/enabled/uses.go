@@ -2,6 +2,7 @@ package enabled
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,12 +21,24 @@ func (f *file) findUses(candidates map[string]*candidate) {
 		return
 	}
 	for address, c := range candidates {
-		// A block's header spells its address in parts.
-		if !slices.ContainsFunc(strings.Split(address, "."), func(part string) bool { return !bytes.Contains(f.Text, []byte(part)) }) {
+		if f.mayName(address) {
 			at := bytes.Index(f.Text, []byte(c.block.Labels[0]))
-			c.leave("a JSON, override, test or linked file may name it", hcl.Range{Filename: f.name, Start: hcl.Pos{Line: 1 + bytes.Count(f.Text[:at], []byte("\n"))}})
+			c.leave("a JSON, override, test, linked or unit's file may name it", hcl.Range{Filename: f.name, Start: hcl.Pos{Line: 1 + bytes.Count(f.Text[:at], []byte("\n"))}})
 		}
 	}
+}
+
+// mayName judges by the text alone. A block's header spells its address in parts, which in a unit's
+// file must stand together, since its paths and inputs are full of the same words.
+func (f *file) mayName(address string) bool {
+	parts := strings.Split(address, ".")
+	if f.laid {
+		for i, part := range parts {
+			parts[i] = regexp.QuoteMeta(part)
+		}
+		return regexp.MustCompile(strings.Join(parts, `[\s.":{\\]+`) + `\b`).Match(f.Text)
+	}
+	return !slices.ContainsFunc(parts, func(part string) bool { return !bytes.Contains(f.Text, []byte(part)) })
 }
 
 // namedBelow adds the blocks of other modules that this file's moved and import blocks reach into.
@@ -36,7 +49,7 @@ func (f *file) namedBelow(into map[string]hcl.Range) {
 			if attr == nil || b.Type != "moved" && b.Type != "import" {
 				continue
 			}
-			traversal, _ := hcl.AbsTraversalForExpr(attr.Expr)
+			traversal := withoutCalculatedKeys(attr.Expr)
 			if len(traversal) == 0 {
 				continue
 			}
@@ -50,6 +63,18 @@ func (f *file) namedBelow(into map[string]hcl.Range) {
 	}
 }
 
+// withoutCalculatedKeys is the steps of an address as an import block may write it.
+func withoutCalculatedKeys(expr hcl.Expression) hcl.Traversal {
+	switch e := expr.(type) {
+	case *hclsyntax.RelativeTraversalExpr:
+		return slices.Concat(withoutCalculatedKeys(e.Source), e.Traversal)
+	case *hclsyntax.IndexExpr:
+		return withoutCalculatedKeys(e.Collection)
+	}
+	steps, _ := hcl.AbsTraversalForExpr(expr)
+	return steps
+}
+
 // walker visits references, and knows what each is inside of.
 type walker struct {
 	file       *file
@@ -58,7 +83,7 @@ type walker struct {
 }
 
 func (w *walker) Enter(node hclsyntax.Node) hcl.Diagnostics {
-	if ref, ok := node.(*hclsyntax.ScopeTraversalExpr); ok {
+	if ref, ok := node.(*hclsyntax.ScopeTraversalExpr); ok && !w.isLoopVariable(ref.Traversal.RootName()) {
 		address := ref.Traversal.RootName()
 		for i, step := range ref.Traversal[1:min(len(ref.Traversal), 4)] {
 			attr, ok := step.(hcl.TraverseAttr)
@@ -113,6 +138,14 @@ func (w *walker) inside(names ...string) bool {
 			return slices.Contains(names, strings.TrimPrefix(n.Name, "core::"))
 		}
 		return false
+	})
+}
+
+func (w *walker) isLoopVariable(name string) bool {
+	return slices.ContainsFunc(w.above, func(node hclsyntax.Node) bool {
+		scope, _ := node.(hclsyntax.ChildScope)
+		_, found := scope.LocalNames[name]
+		return found
 	})
 }
 
