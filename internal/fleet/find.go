@@ -32,6 +32,7 @@ type root struct {
 	partial   bool     // it may have calls that could not be read
 	stateful  bool     // it has a backend block or a local state
 	includes  []string // the files that a unit includes
+	files     []string // of its modules
 }
 
 // call is a module block that a root reaches through local modules alone, or a unit's source.
@@ -201,6 +202,7 @@ func (f *Fleet) readModule(ctx context.Context, r *root, dir string, vars []conf
 		for _, name := range t.Module.Files {
 			beside = append(beside, environ.Resolve(dir, name))
 		}
+		r.files = append(r.files, beside...)
 		for _, name := range slices.Sorted(maps.Keys(t.Module.Calls)) {
 			block, child := t.Module.Calls[name], t.Children[name]
 			located, isRemote := p.remote[t.Path.Child(name)]

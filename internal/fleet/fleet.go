@@ -11,9 +11,9 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"github.com/hashicorp/hcl/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/terrace-iac/terrace/internal/environ"
 	"github.com/terrace-iac/terrace/internal/fleet/semver"
@@ -69,18 +69,17 @@ func below(dir, path string) (string, bool) {
 
 // each does work for all items, so many at a time. After cancellation it starts no more.
 func each[T any](ctx context.Context, items []T, limit int, work func(i int, item T)) {
-	slots := make(chan struct{}, limit)
-	var group sync.WaitGroup
+	var group errgroup.Group
+	group.SetLimit(limit)
 	for i, item := range items {
-		if slots <- struct{}{}; ctx.Err() != nil {
-			break
-		}
-		group.Go(func() {
-			work(i, item)
-			<-slots
+		group.Go(func() error {
+			if ctx.Err() == nil {
+				work(i, item)
+			}
+			return nil
 		})
 	}
-	group.Wait()
+	_ = group.Wait() // work returns no error
 }
 
 // Problem is an error with its place.

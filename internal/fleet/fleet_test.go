@@ -95,3 +95,20 @@ func TestRegistryModule(t *testing.T) {
 		}
 	}
 }
+
+func TestWrittenConstraintSelectsWhatWasChecked(t *testing.T) {
+	server := registry.Start(t)
+	for _, version := range []string{"1.0.0", "2.0.0", "2.1.0"} {
+		server.AddModule("acme/db/aws", version, registry.Files{"main.tf": ""})
+	}
+	block := "module \"db\" {\n  source  = \"" + registry.Name + "/acme/db/aws\"\n  version = %q\n}\n"
+	f := open(t, server, registry.Files{"minor/main.tf": fmt.Sprintf(block, "~> 1.0"), "patch/main.tf": fmt.Sprintf(block, "~> 1.0.0")})
+	if _, err := f.Upgrade(t.Context(), Upgrade{Module: "db", To: "2.0.0", Write: new(verdict.Same)}); err != nil {
+		t.Fatal(err)
+	}
+	for root, want := range map[string]string{"minor": "2.0.0", "patch": "~> 2.0.0"} {
+		if got, _ := os.ReadFile(filepath.Join(f.dir, root, "main.tf")); string(got) != fmt.Sprintf(block, want) {
+			t.Errorf("%s: got %q, want version %q", root, got, want)
+		}
+	}
+}

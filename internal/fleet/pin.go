@@ -15,6 +15,7 @@ import (
 
 	"github.com/terrace-iac/terrace/internal/config"
 	"github.com/terrace-iac/terrace/internal/fleet/edit"
+	"github.com/terrace-iac/terrace/internal/fleet/semver"
 	"github.com/terrace-iac/terrace/internal/install/source"
 	"github.com/terrace-iac/terrace/internal/stack/unit"
 	"github.com/terrace-iac/terrace/internal/syntax"
@@ -59,7 +60,8 @@ func (p *pins) of(c *call) (pin, error) {
 	}
 	found, err := p.search(at, parameter, c.ref())
 	if len(found) == 0 && err == nil {
-		for _, local := range p.locals(c.beside, at) {
+		_, private := p.locals(c.beside, at)
+		for _, local := range private {
 			more, _ := p.search(local, parameter, c.ref()) // it has been read
 			found = append(found, more...)
 		}
@@ -102,9 +104,9 @@ func (p *pins) search(at hcl.Range, parameter, value string) (found []pin, err e
 	return slices.Compact(found), nil
 }
 
-// locals returns the expressions of the local values that the one at a place refers to, leaving out any
-// that something other than a source or version uses too.
-func (p *pins) locals(paths []string, at hcl.Range) (found []hcl.Range) {
+// locals returns the expressions of the local values that the one at a place refers to, and
+// those of them that nothing but a source or version uses.
+func (p *pins) locals(paths []string, at hcl.Range) (all, private []hcl.Range) {
 	values := map[string]hclsyntax.Expression{}
 	var wanted, others []hcl.Traversal
 	var visit func(body *hclsyntax.Body, in string)
@@ -129,7 +131,7 @@ func (p *pins) locals(paths []string, at hcl.Range) (found []hcl.Range) {
 		parsed, _ := config.ParseFile(f.Text, path)
 		body, isNative := parsed.Body.(*hclsyntax.Body)
 		if err != nil || !isNative {
-			return nil
+			return nil, nil
 		}
 		visit(body, "")
 	}
@@ -140,10 +142,24 @@ func (p *pins) locals(paths []string, at hcl.Range) (found []hcl.Range) {
 			n := min(len(steps), len(theirs))
 			return slices.Equal(steps[:n], theirs[:n])
 		})
-		if steps[0] == "local" && len(steps) > 1 && !shared {
-			if expr := descend(values[steps[1]], steps[2:]); expr != nil {
-				found = append(found, expr.Range())
+		if steps[0] != "local" || len(steps) == 1 {
+			continue
+		}
+		if expr := descend(values[steps[1]], steps[2:]); expr != nil {
+			if all = append(all, expr.Range()); !shared {
+				private = append(private, expr.Range())
 			}
+		}
+	}
+	return all, private
+}
+
+// localsOf is the expressions of all the local values that a call's source and version refer to.
+func (p *pins) localsOf(c *call) (found []hcl.Range) {
+	for _, at := range []hcl.Range{c.sourceAt, c.versionAt} {
+		if f, err := p.file(at.Filename); err == nil && bytes.Contains(at.SliceBytes(f.Text), []byte("local")) {
+			all, _ := p.locals(c.beside, at)
+			found = append(found, all...)
 		}
 	}
 	return found
@@ -164,8 +180,9 @@ func descend(expr hclsyntax.Expression, keys []string) hclsyntax.Expression {
 	return nil
 }
 
-// spelling is what to write in the call's pin. A registry constraint keeps a leading = or ~>.
-func (c *call) spelling(to string) string {
+// spelling is what to write in the call's pin. A registry constraint keeps a leading =, or a ~> that
+// would select no later version than the one that was checked.
+func (c *call) spelling(to string, all semver.List) string {
 	if c.version == "" {
 		return strings.ReplaceAll(url.QueryEscape(to), "%2F", "/")
 	}
@@ -174,9 +191,11 @@ func (c *call) spelling(to string) string {
 	parts := strings.Split(to, ".")
 	switch {
 	case strings.Contains(number, ",") || strings.Contains(to, "-"):
-		return to
 	case strings.TrimSpace(operator) == "~>":
-		return operator + strings.Join(parts[:min(max(strings.Count(number, ".")+1, 2), len(parts))], ".")
+		loose := &call{source: c.source, version: operator + strings.Join(parts[:min(max(strings.Count(number, ".")+1, 2), len(parts))], ".")}
+		if selected, _ := loose.current(all); selected.String() == to {
+			return loose.version
+		}
 	case strings.TrimSpace(operator) == "=":
 		return operator + to
 	}

@@ -29,6 +29,7 @@ type side struct {
 	tree         *config.Tree
 	files        map[string]*hcl.File
 	variables    map[string]config.Input
+	settings     []string // its providerFiles, once it has an engine
 
 	mu      sync.Mutex // guards overlay while it loads
 	overlay overlay
@@ -126,20 +127,6 @@ func (s *side) fetch(ctx context.Context, w *workdir.Workdir, call config.Locate
 	defer s.mu.Unlock()
 	s.overlay[place], s.overlay[resolved(place)] = fetched.Top, fetched.Top
 	return place + strings.TrimPrefix(fetched.Dir, fetched.Top), nil
-}
-
-// providerFiles is the text of the files that configure providers.
-func (s *side) providerFiles() string {
-	var texts []string
-	for t := range s.tree.All() {
-		for _, p := range t.Module.Providers {
-			if !p.Proxy {
-				texts = append(texts, string(s.files[p.Range.Filename].Bytes))
-			}
-		}
-	}
-	slices.Sort(texts)
-	return strings.Join(texts, "\x00")
 }
 
 // folders lists where the modules seem to be, the root first.

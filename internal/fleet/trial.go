@@ -73,7 +73,7 @@ func (t *trial) run(ctx context.Context) {
 	if t.fails(verdict.Unchecked, diags) {
 		return
 	}
-	before, diags := t.plan(ctx, old, stored, plan.Options{})
+	before, diags := t.plan(ctx, old, stored, nil)
 	if t.fails(verdict.Unchecked, diags) {
 		return
 	}
@@ -81,9 +81,12 @@ func (t *trial) run(ctx context.Context) {
 	if t.fails(verdict.Breaks, diags) {
 		return
 	}
-	// One refresh serves both plans, unless the new version may look for the objects somewhere else.
 	again := func() (*plan.Plan, hcl.Diagnostics) {
-		return t.plan(ctx, next, verdict.Start(before), plan.Options{SkipRefresh: old.providerFiles() == next.providerFiles()})
+		after, diags := t.plan(ctx, next, verdict.Start(before), old)
+		if !diags.HasErrors() && after.Options.SkipRefresh && verdict.Rebinds(before, after) {
+			return t.plan(ctx, next, verdict.Start(before), nil)
+		}
+		return after, diags
 	}
 	after, diags := again()
 	if t.fails(verdict.Breaks, diags) {
@@ -184,7 +187,17 @@ func (t *trial) ownState(ctx context.Context, s *side) (*state.State, hcl.Diagno
 	return stored, nil
 }
 
-func (t *trial) plan(ctx context.Context, s *side, stored *state.State, o plan.Options) (*plan.Plan, hcl.Diagnostics) {
+// plan plans a side. refreshed is the side whose plan has refreshed the state, or nil.
+func (t *trial) plan(ctx context.Context, s *side, stored *state.State, refreshed *side) (*plan.Plan, hcl.Diagnostics) {
+	e, diags := t.engineFor(ctx, s, stored)
+	if diags.HasErrors() {
+		return nil, diags
+	}
+	s.settings = s.providerFiles(ctx, e)
+	return e.Plan(ctx, stored, plan.Options{SkipRefresh: refreshed != nil && sameSettings(refreshed, s)})
+}
+
+func (t *trial) engineFor(ctx context.Context, s *side, stored *state.State) (*engine.Engine, hcl.Diagnostics) {
 	options, needs := s.options, install.NeedsOf(s.tree, stored)
 	if t.shadowed = t.shadowed || s.usesModulePath(); t.shadowed {
 		t.close()
@@ -196,7 +209,7 @@ func (t *trial) plan(ctx context.Context, s *side, stored *state.State, o plan.O
 	folder, _ := os.Stat(options.Dir) // it has just been loaded or made
 	if t.open != nil && os.SameFile(folder, t.folder) {
 		if _, diags := t.open.Providers(ctx, needs); !diags.HasErrors() {
-			return t.engine.With(s.tree, s.variables).Plan(ctx, stored, o)
+			return t.engine.With(s.tree, s.variables), nil
 		}
 	}
 	t.close()
@@ -215,7 +228,7 @@ func (t *trial) plan(ctx context.Context, s *side, stored *state.State, o plan.O
 		return nil, diags
 	}
 	t.engine = w.NewEngine(s.tree, providers, s.variables)
-	return t.engine.Plan(ctx, stored, o)
+	return t.engine, nil
 }
 
 func (t *trial) close() {

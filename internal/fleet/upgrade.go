@@ -96,7 +96,7 @@ func (f *Fleet) Upgrade(ctx context.Context, u Upgrade) ([]*Caller, error) {
 		}
 	})
 	if ctx.Err() == nil && w != nil {
-		w.write(callers, *u.Write)
+		w.write(ctx, callers, *u.Write)
 	}
 	return callers, ctx.Err()
 }
@@ -143,9 +143,8 @@ func noCaller(u Upgrade, roots []*root) error {
 
 // aim works out where each of the root's calls goes, and reports whether there is anything to plan.
 func (f *Fleet) aim(ctx context.Context, c *Caller, u Upgrade, affected func(*call) bool) bool {
-	c.Errors = append(c.Errors, problems(c.root.diags)...)
-	if !c.root.partial {
-		c.Errors = c.Errors[:0] // a plan will tell which side they belong to
+	if c.root.partial { // otherwise a plan will tell which side the errors belong to
+		c.Errors = append(c.Errors, problems(c.root.diags)...)
 	}
 	var from, to []string
 	for _, call := range c.root.calls {

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -19,23 +20,38 @@ const MovesFile = "terrace_moved.tf"
 // writer rewrites the refs of the callers that pass.
 type writer struct {
 	pins
-	at    map[*call]pin
-	users map[pin][]*call
-	lost  map[*call]error // why a call has no pin
+	at     map[*call]pin
+	users  map[pin][]*call
+	lost   map[*call]error  // why a call has no pin
+	unread map[string]*root // by file: a root that uses it, and whose calls are not all known
 }
 
 // newWriter finds the pins of all calls, chosen or not, since any of them may share one.
 func (f *Fleet) newWriter(roots []*root) *writer {
-	w := &writer{pins{f, map[string]edit.File{}}, map[*call]pin{}, map[pin][]*call{}, map[*call]error{}}
+	w := &writer{pins{f, map[string]edit.File{}}, map[*call]pin{}, map[pin][]*call{}, map[*call]error{}, map[string]*root{}}
+	var unpinned []*call
 	for _, r := range roots {
-		for _, c := range r.calls {
-			if !isVersioned(c.source) {
-				continue
+		if r.partial {
+			for _, path := range slices.Concat(r.includes, r.files) {
+				w.unread[resolved(path)] = r
 			}
+		}
+		for _, c := range r.calls {
 			if at, err := w.of(c); err != nil {
-				w.lost[c] = err
+				w.lost[c], unpinned = err, append(unpinned, c)
 			} else {
 				w.at[c], w.users[at] = at, append(w.users[at], c)
+			}
+		}
+	}
+	// A call with no pin of its own may still build its source from another's.
+	for _, c := range unpinned {
+		for _, local := range w.localsOf(c) {
+			path := resolved(local.Filename)
+			for at := range w.users {
+				if at.path == path && local.ContainsOffset(at.start) {
+					w.users[at] = append(w.users[at], c)
+				}
 			}
 		}
 	}
@@ -43,7 +59,7 @@ func (f *Fleet) newWriter(roots []*root) *writer {
 }
 
 // write rewrites each caller whose verdict is at most worst: all of its calls or none.
-func (w *writer) write(callers []*Caller, worst verdict.Verdict) {
+func (w *writer) write(ctx context.Context, callers []*Caller, worst verdict.Verdict) {
 	passing := map[*root]*Caller{}
 	for _, c := range callers {
 		if c.Verdict <= worst && (len(c.targets) > 0 || c.Moved) {
@@ -70,7 +86,8 @@ func (w *writer) write(callers []*Caller, worst verdict.Verdict) {
 		err := c.writeMoves()
 		for call, to := range c.targets {
 			at := w.at[call]
-			edits[at.path] = append(edits[at.path], edit.Edit{Start: at.start, End: at.end, Text: call.spelling(to)})
+			all, _ := w.fleet.versions(ctx, call.source) // the target has come from them
+			edits[at.path] = append(edits[at.path], edit.Edit{Start: at.start, End: at.end, Text: call.spelling(to, all)})
 			owners[at.path], failed[at.path] = append(owners[at.path], c), cmp.Or(failed[at.path], err)
 		}
 		if c.Written = err == nil; err != nil {
@@ -99,6 +116,9 @@ func (w *writer) obstacle(c *Caller, passing map[*root]*Caller) string {
 		}
 		if err := w.lost[call]; err != nil {
 			return err.Error()
+		}
+		if r := w.unread[w.at[call].path]; r != nil {
+			return fmt.Sprintf("the ref in %s may also serve %s, which does not parse", w.fleet.name(call.sourceAt.Filename), r.name)
 		}
 		for _, other := range w.users[w.at[call]] {
 			if theirs := passing[other.root]; theirs == nil || theirs.targets[other] != to {

@@ -58,6 +58,18 @@ func Start(before *plan.Plan) *state.State {
 	return start
 }
 
+// Rebinds reports whether the second plan gives a stored object to another provider configuration.
+func Rebinds(before, after *plan.Plan) bool {
+	providers := map[identity]addr.ProviderConfig{}
+	for _, c := range managed(before) {
+		providers[identify(c)] = c.Provider
+	}
+	return slices.ContainsFunc(managed(after), func(c *plan.Change) bool {
+		was, found := providers[identify(c)]
+		return found && c.Action != plan.Create && was != c.Provider
+	})
+}
+
 // Compare lists the differences between two plans, and judges them.
 func Compare(before, after *plan.Plan) (Verdict, []Object) {
 	c := &comparison{objects: []Object{}}
