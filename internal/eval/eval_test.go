@@ -39,6 +39,7 @@ var (
 type scope struct {
 	tracks, hidden, guess bool
 	reads                 []string
+	locals                map[string]cty.Value
 }
 
 func (s *scope) Tracks(ref *eval.Ref) bool { return s.tracks && ref.Kind == eval.Resource }
@@ -49,7 +50,7 @@ func (s *scope) Guess() *bool              { return &s.guess }
 func (s *scope) Resolve(ref *eval.Ref) cty.Value {
 	switch {
 	case ref.Kind == eval.Local:
-		return locals[ref.Name]
+		return s.locals[ref.Name]
 	case s.tracks:
 		return eval.Defer(lazy{s, "all", blocks[ref.Resource.Name]})
 	default:
@@ -142,7 +143,7 @@ func TestReadsAndValues(t *testing.T) {
 		}
 		want, wantDiags := parsed.Value(plain)
 		for _, tracks := range []bool{false, true} {
-			s := &scope{tracks: tracks}
+			s := &scope{tracks: tracks, locals: locals}
 			got, diags := compiled.Value(eval.NewFrame(s, functions, nil))
 			same := got.RawEquals(want) || s.hidden && !got.IsKnown() && !want.IsKnown()
 			if diags.HasErrors() != wantDiags.HasErrors() || !diags.HasErrors() && !same {
