@@ -91,6 +91,9 @@ func (a *applier) index() {
 }
 
 func (a *applier) carryOut() {
+	if a.perform(a.newStep(label("the deletes that are put off"), a.noteStranded)); a.failed() {
+		return
+	}
 	var work, checks []*step
 	a.slots = map[int]*step{}
 	for _, q := range a.order.queues {

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"errors"
 
 	"github.com/hashicorp/hcl/v2"
@@ -19,7 +18,7 @@ import (
 func (a *applier) delete(s *step, c *plan.Change) {
 	w, target := a.walk, c.Addr
 	if c.PriorProvider {
-		w = a.recall.of(cmp.Or(a.earlier.origins[c.Addr], a.plan.Prior))
+		w = a.recall.home(c.Addr, a.earlier, a.plan.Prior)
 	}
 	if c.Action == plan.CreateThenDelete {
 		a.mu.Lock()

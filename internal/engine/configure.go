@@ -43,6 +43,12 @@ func (i *instance) configure(r *reader) (configured, bool) {
 			}
 		}
 	}
+	for _, path := range mark.Missing.Paths(marks) {
+		if !valueAt(plain, path).IsWhollyKnown() {
+			diags = append(diags, diag.Error(n.body.RangeOf(path), "Reference to an instance that is left out", fmt.Sprintf(
+				"%s of %s comes from an instance that does not exist, and that this plan does not make. Apply that instance first, or add it to the targets.", pathName(path), i))...)
+		}
+	}
 	i.veiled = mark.Veiled.Paths(marks)
 	return configured{plain, mark.Sensitive.Paths(marks)}, !i.stopped(diags)
 }

@@ -116,7 +116,13 @@ func (c *cell) gatherInstances() {
 	if c.Waiting() {
 		return
 	}
-	c.value = c.assemble(func(position int) cty.Value { return c.instances[position].value })
+	c.value = c.assemble(func(position int) cty.Value {
+		i := c.instances[position]
+		if c.walk.partial && c.walk.kind == planning && i.missing() {
+			return i.value.Mark(mark.Missing)
+		}
+		return i.value
+	})
 	if c.walk.partial && !c.unknown && slices.ContainsFunc(c.instances, (*instance).missing) {
 		c.value = c.withoutMissing()
 	}
@@ -128,7 +134,8 @@ func (i *instance) missing() bool {
 }
 
 // withoutMissing is the block's value as the peers give it in a partial plan. A missing instance
-// would stay unknown through the apply, so a read of one must fail while planning.
+// would stay unknown through the apply, so a read of one must fail while planning. One that
+// cannot be dropped without moving the others stays, marked.
 func (c *cell) withoutMissing() cty.Value {
 	switch c.node.repeat.mode {
 	case byCount:

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -124,7 +123,7 @@ func (p *planner) planRemoval(s *step, a addr.Object, f fate) {
 		return
 	}
 	fresh, before, diags := p.refreshStored(sub, stored)
-	if s.stopped(diags) {
+	if s.stopped(diags) || fresh == nil && s.stopped(p.checkGone(sub)) {
 		return
 	}
 	if fresh == nil || p.plan.Mode == plan.RefreshOnly {
@@ -158,12 +157,16 @@ func (w *walk) storedSubject(s *step, a addr.Object, stored addr.ProviderConfig)
 // prior state, which is where the object lives.
 func (p *planner) connectForRemoval(s *step, sub *subject, c *plan.Change) bool {
 	if p.kind == recalling {
-		c.PriorProvider = true
+		if c.PriorProvider = true; sub.cell != nil {
+			if sub.setting = p.recall.home(c.Addr, p.earlier, p.stored).settingOf(s, sub.setting.addr, sub.cell.node); sub.setting == nil {
+				return false
+			}
+		}
 		return !s.stopped(p.checkFooting(*sub)) && s.connectKnown(sub.setting)
 	}
-	current, origin := sub.setting, p.earlier.origins[c.Addr]
-	if p.judge(current); current.cell != nil && (current.deferral != nil || current.stuck != nil || origin != nil || p.losesFoundation(current.cell.node)) {
-		prior := p.recall.of(cmp.Or(origin, p.stored)).settingOf(s, current.addr, current.cell.node)
+	current, late := sub.setting, stranded(p.stored.Objects[c.Addr])
+	if p.judge(current); current.cell != nil && (current.deferral != nil || current.stuck != nil || late || p.losesFoundation(current.cell.node)) {
+		prior := p.recall.home(c.Addr, p.earlier, p.stored).settingOf(s, current.addr, current.cell.node)
 		switch {
 		case prior == nil:
 			return false

@@ -145,7 +145,7 @@ func (p *planner) current(s subject, stored *state.Object) (o object, value cty.
 		return old, s.null(), "", diags
 	}
 	before, same := s.marked(old), true
-	if o, value = old, before; !p.plan.SkipRefresh {
+	if o, value = old, before; !p.plan.SkipRefresh || p.adrift(s.addr) {
 		var more hcl.Diagnostics
 		end := s.begin(event.Refresh, before, "")
 		o, deferred, more = s.refresh(old)
@@ -283,22 +283,25 @@ func (s subject) propose(prior provider.Object, config cty.Value) (provider.Answ
 		answer.Value = s.schema.Ignore(prior.Value, answer.Value, s.node.resource.IgnoreChanges)
 	}
 	if answer.Legacy {
-		answer.Value = keepUnknownTimeouts(config, answer.Value)
+		answer.Value = s.keepUnknowns(config, answer.Value)
 	}
 	answer.Value = s.schema.WithoutWriteOnly(answer.Value)
 	return answer, diags
 }
 
-// keepUnknownTimeouts undoes the null that SDKv2 plans for a dynamic timeouts block over an unknown
-// value, which the final plan would contradict.
-func keepUnknownTimeouts(config, planned cty.Value) cty.Value {
-	const block = "timeouts"
-	if !config.Type().HasAttribute(block) || config.GetAttr(block).IsKnown() {
+// keepUnknowns undoes what SDKv2 plans for some dynamic blocks over an unknown value: null for timeouts,
+// and no change for a computed attribute that is written as blocks. The final plan would contradict both.
+func (s subject) keepUnknowns(config, planned cty.Value) cty.Value {
+	if schema.Known(config) {
 		return planned
 	}
-	attributes := planned.AsValueMap()
-	attributes[block] = config.GetAttr(block)
-	return cty.ObjectVal(attributes)
+	var paths []cty.Path
+	for path, v := range cty.DeepValues(config) {
+		if !v.IsKnown() && (path.Equals(cty.GetAttrPath("timeouts")) || schema.HoldsObjects(v.Type()) && s.schema.AttributeAt(path) != nil) {
+			paths = append(paths, path.Copy())
+		}
+	}
+	return s.schema.Ignore(config, planned, paths)
 }
 
 func (p *planner) refreshOnly(i *instance) {

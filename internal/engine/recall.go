@@ -31,12 +31,13 @@ type recollections struct {
 	clock   clock
 	refresh bool
 
-	mu    sync.Mutex
-	walks map[*state.State]*walk
+	mu     sync.Mutex
+	walks  map[*state.State]*walk
+	former map[*state.State]*state.State // each state before its unfinished replacements
 }
 
 func (r *run) newRecollections(c clock, refresh bool) *recollections {
-	return &recollections{run: r, clock: c, refresh: refresh, walks: map[*state.State]*walk{}}
+	return &recollections{run: r, clock: c, refresh: refresh, walks: map[*state.State]*walk{}, former: map[*state.State]*state.State{}}
 }
 
 func (r *recollections) of(s *state.State) *walk {

@@ -83,7 +83,7 @@ func (c *compiler) body(body hcl.Body, shape *schema.Block, header hcl.Range, as
 func syntaxOf(shape *schema.Block, asBlocks bool) *hcl.BodySchema {
 	syntax := &hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: "dynamic", LabelNames: []string{"type"}}}}
 	for name, a := range shape.Attributes {
-		either := asBlocks && holdsObjects(a.Type)
+		either := asBlocks && schema.HoldsObjects(a.Type)
 		syntax.Attributes = append(syntax.Attributes, hcl.AttributeSchema{Name: name, Required: a.Required && !either})
 		if either {
 			syntax.Blocks = append(syntax.Blocks, hcl.BlockHeaderSchema{Type: name})
@@ -99,13 +99,9 @@ func syntaxOf(shape *schema.Block, asBlocks bool) *hcl.BodySchema {
 	return syntax
 }
 
-func holdsObjects(ty cty.Type) bool {
-	return (ty.IsListType() || ty.IsSetType()) && ty.ElementType().IsObjectType()
-}
-
 // blocksFor is the shape of the blocks that may stand in for an attribute, or nil if none may.
 func blocksFor(a *schema.Attribute) *schema.Nested {
-	if a == nil || !holdsObjects(a.Type) {
+	if a == nil || !schema.HoldsObjects(a.Type) {
 		return nil
 	}
 	nested := &schema.Nested{Block: &schema.Block{Attributes: map[string]*schema.Attribute{}}, Nesting: schema.List}

@@ -22,6 +22,8 @@ const (
 	// Veiled values are not shown, and otherwise count as plain: no rule forbids a use of one, and
 	// the state does not note it. It is how a secret passes from one unit to the next.
 	Veiled Mark = "veiled"
+	// Missing is on the unknown value of an instance that a partial plan leaves out, and that does not exist.
+	Missing Mark = "missing"
 )
 
 // In reports whether v or anything inside it carries the mark.

@@ -63,3 +63,8 @@ func (b *Block) without(v cty.Value, t trait) cty.Value {
 // AttributesAsBlocks reports whether attributes that are lists or sets of objects may be written
 // as blocks, which is so unless the schema uses something that SDKv2 cannot express.
 func (b *Block) AttributesAsBlocks() bool { return !b.has(beyondSDK) }
+
+// HoldsObjects reports whether a type is a list or set of objects, as those of attributes written as blocks are.
+func HoldsObjects(ty cty.Type) bool {
+	return (ty.IsListType() || ty.IsSetType()) && ty.ElementType().IsObjectType()
+}
