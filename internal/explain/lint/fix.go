@@ -85,10 +85,13 @@ func withBlankLine(src []byte, e edit) edit {
 }
 
 // Fix rewrites the files of the findings that are fixable. path gives a file's place on disk.
+// Findings in a linked file cease to be fixable, since other modules may need what this one does not.
 func Fix(findings []Finding, parsed map[string]*hcl.File, path func(name string) string) error {
 	edits := map[string][]edit{}
-	for _, f := range findings {
-		if f.Fixable() {
+	for i, f := range findings {
+		if info, err := os.Lstat(path(f.At.Filename)); err == nil && !info.Mode().IsRegular() {
+			findings[i].fix = nil
+		} else if f.Fixable() {
 			edits[f.At.Filename] = append(edits[f.At.Filename], f.fix...)
 		}
 	}
