@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -127,6 +128,31 @@ func (s *side) fetch(ctx context.Context, w *workdir.Workdir, call config.Locate
 	defer s.mu.Unlock()
 	s.overlay[place], s.overlay[resolved(place)] = fetched.Top, fetched.Top
 	return place + strings.TrimPrefix(fetched.Dir, fetched.Top), nil
+}
+
+// checkBackend refuses a unit's new module if it may keep its state somewhere else: both plans start
+// from the old one's, so they could not show that.
+func (s *side) checkBackend(old *side) hcl.Diagnostics {
+	if maps.Equal(old.backend(), s.backend()) {
+		return nil
+	}
+	return diag.Error(cmp.Or(s.tree.Module.Backend, old.tree.Module.Backend).Range, "The backend changes",
+		"The new version may not find the state. Upgrade this caller by hand, with: terrace init -migrate-state")
+}
+
+// backend is the text of each argument in the backend block, and under "", its type.
+func (s *side) backend() map[string]string {
+	block := s.tree.Module.Backend
+	if block == nil {
+		return nil
+	}
+	texts := map[string]string{"": block.Type}
+	arguments, _ := block.Body.JustAttributes() // nested blocks hold only ways to sign in
+	for name, argument := range arguments {
+		at := argument.Expr.Range()
+		texts[name] = string(at.SliceBytes(s.files[at.Filename].Bytes))
+	}
+	return texts
 }
 
 // folders lists where the modules seem to be, the root first.

@@ -78,7 +78,7 @@ func (t *trial) run(ctx context.Context) {
 		return
 	}
 	next, diags := t.load(ctx, true)
-	if t.fails(verdict.Breaks, diags) {
+	if t.fails(verdict.Breaks, diags) || t.fails(verdict.Breaks, next.checkBackend(old)) {
 		return
 	}
 	again := func() (*plan.Plan, hcl.Diagnostics) {

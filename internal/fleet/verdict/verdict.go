@@ -44,16 +44,24 @@ type Object struct {
 	Workspace string   `json:"workspace,omitempty"` // if the root has several
 }
 
-// Start is the state for the second plan: what the first one refreshed, with its moves undone. They
-// have not been applied, and the new version may have dropped their moved blocks.
+// Start is the state for the second plan: what the first one refreshed, with its moves and imports
+// undone. They have not been applied, and the new version may have dropped their blocks.
 func Start(before *plan.Plan) *state.State {
 	start := before.Prior.Clone()
-	moved := slices.DeleteFunc(managed(before), func(c *plan.Change) bool { return c.MovedFrom == nil || before.Prior.Objects[c.Addr] == nil })
-	for _, c := range moved {
-		delete(start.Objects, c.Addr)
+	var moved []*plan.Change
+	for _, c := range managed(before) {
+		if c.MovedFrom != nil || c.Importing != nil {
+			delete(start.Objects, c.Addr)
+		}
+		if c.MovedFrom != nil && c.Importing == nil && before.Prior.Objects[c.Addr] != nil {
+			moved = append(moved, c)
+		}
 	}
 	for _, c := range moved {
-		start.Objects[identify(c).Object] = before.Prior.Objects[c.Addr]
+		from := identify(c).Object
+		if start.Objects[from] = before.Prior.Objects[c.Addr]; from.Type != c.Addr.Type {
+			start.Objects[from] = before.Stored.Objects[from] // the refreshed one has the new type
+		}
 	}
 	return start
 }
@@ -146,7 +154,7 @@ func (c *comparison) object(was, is *plan.Change) {
 		}
 	}
 	switch {
-	case is.Importing != nil && was.Importing == nil && is.Action == plan.NoOp:
+	case is.Importing != nil && (was.Importing == nil || was.Importing.ID != is.Importing.ID) && is.Action == plan.NoOp:
 		o.Action = "import"
 		c.add(Changes, o)
 	case is.Action == was.Action && len(o.Arguments) == 0:
