@@ -83,7 +83,7 @@ func (t *trial) run(ctx context.Context) {
 	}
 	again := func() (*plan.Plan, hcl.Diagnostics) {
 		after, diags := t.plan(ctx, next, verdict.Start(before), old)
-		if !diags.HasErrors() && after.Options.SkipRefresh && verdict.Rebinds(before, after) {
+		if !diags.HasErrors() && after.SkipRefresh && verdict.Rebinds(before, after) {
 			return t.plan(ctx, next, verdict.Start(before), nil)
 		}
 		return after, diags
