@@ -187,9 +187,13 @@ func TestBadFiles(t *testing.T) {
 		}
 	}
 	for name, damage := range map[string]func(*File){
-		"no state":     func(f *File) { f.Plan.Prior = nil },
-		"no change":    func(f *File) { f.Plan.Changes[0] = nil },
-		"no value":     func(f *File) { f.Plan.Changes[0].Before = cty.NilVal },
+		"no state":  func(f *File) { f.Plan.Prior = nil },
+		"no change": func(f *File) { f.Plan.Changes[0] = nil },
+		"no value":  func(f *File) { f.Plan.Changes[0].Before = cty.NilVal },
+		"twice":     func(f *File) { f.Plan.Changes = append(f.Plan.Changes, f.Plan.Changes[0]) },
+		"an unknown start": func(f *File) {
+			f.Plan.Changes[0] = &Change{Action: Update, Before: cty.DynamicVal, After: cty.DynamicVal}
+		},
 		"a new action": func(f *File) { f.Plan.Drift[0].Action = 99 },
 	} {
 		f := full(t)

@@ -20,7 +20,7 @@ func (f *File) sound() bool {
 	if p == nil || f.Config == nil || p.Mode > RefreshOnly || !soundState(p.Stored) || !soundState(p.Prior) {
 		return false
 	}
-	return all(p.Changes, (*Change).sound) && all(p.Drift, (*Change).sound) &&
+	return all(p.Changes, (*Change).sound) && applicable(p.Changes) && all(p.Drift, (*Change).sound) &&
 		all(p.Outputs, func(o *OutputChange) bool { return o != nil && o.Action <= Forget && given(o.Before) && given(o.After) }) &&
 		all(p.Unexpanded, func(u Unexpanded) bool { return u.Block.Mode <= addr.Ephemeral && soundTarget(u.Under) }) &&
 		all(p.Relevant, func(a Attribute) bool { return a.Resource.Mode <= addr.Ephemeral && soundPath(a.Path) }) &&
@@ -31,6 +31,16 @@ func (f *File) sound() bool {
 func (c *Change) sound() bool {
 	return c != nil && c.Action <= Forget && c.Addr.Mode <= addr.Ephemeral && (c.MovedFrom == nil || c.MovedFrom.Mode <= addr.Ephemeral) &&
 		given(c.Before) && given(c.After) && all(c.ReplacePaths, soundPath)
+}
+
+// applicable reports whether each object has one change, which starts from a known value if a provider will see it.
+func applicable(changes []*Change) bool {
+	seen := make(map[addr.Object]bool, len(changes))
+	return all(changes, func(c *Change) bool {
+		repeated := seen[c.Addr]
+		seen[c.Addr] = true
+		return !repeated && (c.Deferred != nil || c.Action == NoOp || c.Action == Forget || c.Before.IsWhollyKnown())
+	})
 }
 
 func soundState(s *state.State) bool {
