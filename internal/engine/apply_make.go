@@ -85,7 +85,7 @@ func (a *applier) change(i *instance, c *plan.Change) bool {
 	op, count, before := event.Create, &a.applied.Add, s.null()
 	if c.Action == plan.Update {
 		op, count, before = event.Update, &a.applied.Change, c.Before
-		config.sensitive = s.node.resource.keepIgnoredMarks(sensitivePaths(before), config.sensitive)
+		config.sensitive = s.node.resource.keepIgnoredMarks(object{provider.Object{Value: request.Prior}, sensitivePaths(before)}, request.Next.Value, config.sensitive)
 	}
 	unchanged := schema.Equal(request.Prior, request.Next.Value)
 	if same := (object{request.Next, config.sensitive}); unchanged && s.sameMarks(before, s.marked(same)) {

@@ -92,7 +92,7 @@ func (p *planner) waitsOnChange(i *instance) bool {
 	}
 	return slices.ContainsFunc(n.edges, func(e edge) bool { return e.kind == referenceEdge && active(e.to) }) ||
 		slices.ContainsFunc(n.explicit(), func(e edge) bool {
-			return active(e.to) || e.to.kind != resourceNode && slices.ContainsFunc(e.to.component.upstream(), active)
+			return active(e.to) || e.to.kind == wholeNode && p.activity[e.to.id].Load() != 0 || e.to.kind != resourceNode && slices.ContainsFunc(e.to.component.upstream(), active)
 		}) || i.cell.in.gatePending()
 }
 

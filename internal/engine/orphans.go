@@ -72,6 +72,49 @@ func (mode repeatMode) takes(key addr.Key) bool {
 	return isInt == (mode == byCount) && isName == (mode == byForEach)
 }
 
+// Orphans are planned last, but a data source that waits for their block or module must know of them sooner.
+
+func (p *planner) noteLeaving(c *cell) {
+	dropped := func(key addr.Key) bool { _, ok := c.position(key); return !ok }
+	switch n := c.node; {
+	case n.is(addr.Managed) && slices.ContainsFunc(p.keys().resources[addr.ResourceInstance{Module: c.in.addr, Resource: n.resource.Addr}], dropped):
+		c.note(deleting)
+	case n.kind == callNode && slices.ContainsFunc(p.keys().calls[c.in.addr.Child(n.name, addr.NoKey)], dropped):
+		if p.manages(n.child) {
+			p.noteShrinking(n.child)
+		}
+	}
+}
+
+// manages reports whether the state has an object of some managed resource in or under a module.
+func (p *planner) manages(m *module) bool {
+	return slices.ContainsFunc(m.nodes, func(n *node) bool {
+		return n.is(addr.Managed) && p.keys().blocks[n.resource.block] || n.kind == callNode && p.manages(n.child)
+	})
+}
+
+func (p *planner) noteRemovedBlocks() {
+	for block := range p.keys().blocks {
+		if block.Mode != addr.Managed || p.blocks.resourceNode(block) != nil {
+			continue
+		}
+		m := p.blocks.root
+		for _, call := range block.Module.Calls() {
+			if m.children[call] == nil {
+				break
+			}
+			m = m.children[call]
+		}
+		p.noteShrinking(m)
+	}
+}
+
+func (p *planner) noteShrinking(m *module) {
+	for ; m.parent != nil; m = m.parent {
+		p.activity[m.whole.id].Or(deleting)
+	}
+}
+
 // orphanSteps plans the stored objects that no instance has claimed.
 func (p *planner) orphanSteps() []*step {
 	var orphans []addr.Object

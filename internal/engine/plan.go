@@ -114,6 +114,9 @@ func (r *run) adopt(s *state.State) {
 }
 
 func (p *planner) planChanges() {
+	if p.plan.Mode == plan.Normal {
+		p.noteRemovedBlocks()
+	}
 	p.perform(p.scope.roots(p.walk)...)
 	if p.plan.Stage == 1 {
 		p.validateUnreached()
@@ -162,11 +165,8 @@ func (p *planner) expand(c *cell) {
 	}
 	if c.unknown {
 		p.deferExpansion(c)
-	} else if c.node.is(addr.Managed) {
-		whole := addr.ResourceInstance{Module: c.in.addr, Resource: c.node.resource.Addr}
-		if slices.ContainsFunc(p.keys().resources[whole], func(key addr.Key) bool { _, ok := c.position(key); return !ok }) {
-			c.note(deleting)
-		}
+	} else if p.plan.Mode == plan.Normal {
+		p.noteLeaving(c)
 	}
 }
 

@@ -205,7 +205,7 @@ func (in intent) choose(c *plan.Change, current object) (deferred string, diags 
 		}
 	}
 	if c.Action == plan.NoOp || c.Action == plan.Update {
-		in.args.sensitive = in.node.resource.keepIgnoredMarks(current.sensitive, in.args.sensitive)
+		in.args.sensitive = in.node.resource.keepIgnoredMarks(current, answer.Value, in.args.sensitive)
 	}
 	c.After, c.AfterIdentity, c.Private = marked(in.schema, answer.Value, in.args.sensitive), answer.Identity, answer.Private
 	// Equal values get the same marks from their schema, so only other marks can tell them apart.
@@ -245,11 +245,15 @@ func (s subject) ignoring(prior, config cty.Value) cty.Value {
 }
 
 // keepIgnoredMarks gives the sensitive paths after ignore_changes, where a value keeps its old marks too.
-func (r *resourceFacts) keepIgnoredMarks(prior, configured []cty.Path) []cty.Path {
+// A path that the old object lacks is not ignored, so a secret that arrives there stays one.
+func (r *resourceFacts) keepIgnoredMarks(prior object, planned cty.Value, configured []cty.Path) []cty.Path {
 	ignored := func(path cty.Path) bool {
 		return r.IgnoreAllChanges || slices.ContainsFunc(r.IgnoreChanges, path.HasPrefix)
 	}
-	return append(slices.DeleteFunc(slices.Clone(configured), ignored), slices.DeleteFunc(slices.Clone(prior), func(path cty.Path) bool { return !ignored(path) })...)
+	kept := func(path cty.Path) bool {
+		return ignored(path) && !differs(valueAt(prior.Value, path), valueAt(planned, path))
+	}
+	return append(slices.DeleteFunc(slices.Clone(configured), kept), slices.DeleteFunc(slices.Clone(prior.sensitive), func(path cty.Path) bool { return !ignored(path) })...)
 }
 
 // sameMarks reports whether two values are sensitive in the same places. A write-only argument does not

@@ -21,6 +21,7 @@ type Body struct {
 	absent    map[string]cty.Value // what an empty body gives
 	arguments []argument
 	children  []children
+	asBlocks  bool // attributes may be written as blocks
 }
 
 type argument struct {
@@ -54,7 +55,7 @@ func CompileBody(body hcl.Body, shape *schema.Block, header hcl.Range) (*Body, h
 }
 
 func (c *compiler) body(body hcl.Body, shape *schema.Block, header hcl.Range, asBlocks bool) *Body {
-	b := &Body{shape: shape, header: header, absent: shape.Empty().AsValueMap()}
+	b := &Body{shape: shape, header: header, asBlocks: asBlocks, absent: shape.Empty().AsValueMap()}
 	content, diags := body.Content(syntaxOf(shape, asBlocks))
 	c.diags = append(c.diags, diags...)
 	attributes := slices.SortedFunc(maps.Values(content.Attributes), func(a, b *hcl.Attribute) int {

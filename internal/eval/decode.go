@@ -16,9 +16,11 @@ import (
 )
 
 // Value decodes the body into an object of its schema's type, with marks where values have them.
-func (b *Body) Value(f *Frame) (cty.Value, hcl.Diagnostics) { return b.value(f.ctx) }
+func (b *Body) Value(f *Frame) (cty.Value, hcl.Diagnostics) { return b.value(f.ctx, nil) }
 
-func (b *Body) value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
+// marks are those of a dynamic block's collection. They go just where the peers put them, since a
+// state that has them elsewhere plans an update: on the arguments, and on the block unless SDKv2 could have made its schema.
+func (b *Body) value(ctx *hcl.EvalContext, marks cty.ValueMarks) (cty.Value, hcl.Diagnostics) {
 	var diags hcl.Diagnostics
 	values := make(map[string]cty.Value, len(b.absent)) // unlike a clone, a small one stays on the stack
 	maps.Copy(values, b.absent)
@@ -36,13 +38,16 @@ func (b *Body) value(ctx *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
 		if err != nil {
 			v = cty.UnknownVal(a.ty.WithoutOptionalAttributesDeep())
 		}
-		values[a.name] = v
+		values[a.name] = v.WithMarks(marks)
 	}
 	for _, siblings := range b.children {
 		v, more := siblings.value(ctx, b)
 		values[siblings.name], diags = v, append(diags, more...)
 	}
-	return cty.ObjectVal(values), diags
+	if b.asBlocks {
+		marks = nil
+	}
+	return cty.ObjectVal(values).WithMarks(marks), diags
 }
 
 // expansion is the blocks of one type after dynamic ones are unrolled.
@@ -118,8 +123,8 @@ func (c children) checkCount(places []hcl.Range, header hcl.Range) hcl.Diagnosti
 }
 
 func (x *expansion) add(one child, ctx *hcl.EvalContext, marks cty.ValueMarks) {
-	v, diags := one.body.value(ctx)
-	x.values, x.places, x.diags = append(x.values, v.WithMarks(marks)), append(x.places, one.body.header), append(x.diags, diags...)
+	v, diags := one.body.value(ctx, marks)
+	x.values, x.places, x.diags = append(x.values, v), append(x.places, one.body.header), append(x.diags, diags...)
 	if one.label == nil {
 		return
 	}
