@@ -244,18 +244,6 @@ func (s subject) ignoring(prior, config cty.Value) cty.Value {
 	}
 }
 
-// keepIgnoredMarks gives the sensitive paths after ignore_changes, where a value keeps its old marks too.
-// A path that the old object lacks is not ignored, so a secret that arrives there stays one.
-func (r *resourceFacts) keepIgnoredMarks(prior object, planned cty.Value, configured []cty.Path) []cty.Path {
-	ignored := func(path cty.Path) bool {
-		return r.IgnoreAllChanges || slices.ContainsFunc(r.IgnoreChanges, path.HasPrefix)
-	}
-	kept := func(path cty.Path) bool {
-		return ignored(path) && !differs(valueAt(prior.Value, path), valueAt(planned, path))
-	}
-	return append(slices.DeleteFunc(slices.Clone(configured), kept), slices.DeleteFunc(slices.Clone(prior.sensitive), func(path cty.Path) bool { return !ignored(path) })...)
-}
-
 // sameMarks reports whether two values are sensitive in the same places. A write-only argument does not
 // count: it is null in both, and the marks of an ephemeral value come and go as it is opened or not.
 func (s subject) sameMarks(a, b cty.Value) bool {
