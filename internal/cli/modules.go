@@ -110,8 +110,8 @@ func modulesRefactorCommand() command {
 		document: true,
 		setup: func(f *flags) action {
 			write := f.Bool("write", true, "Rewrite the files. With -write=false, only list the blocks.")
-			return fleetAction(f, func(_ context.Context, r *fleetRun, args []string) {
-				blocks, err := r.RefactorEnabled(args, *write)
+			return fleetAction(f, func(ctx context.Context, r *fleetRun, args []string) {
+				blocks, err := r.RefactorEnabled(ctx, args, *write)
 				if !r.check("Cannot refactor", err) {
 					return
 				}

@@ -14,7 +14,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/config"
-	"github.com/terrace-iac/terrace/internal/fleet/edit"
+	"github.com/terrace-iac/terrace/internal/edit"
 	"github.com/terrace-iac/terrace/internal/fleet/semver"
 	"github.com/terrace-iac/terrace/internal/install/source"
 	"github.com/terrace-iac/terrace/internal/stack/unit"

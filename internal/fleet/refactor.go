@@ -15,7 +15,7 @@ import (
 
 // RefactorEnabled rewrites counts that are switches in the modules in and below the paths, or with
 // none, in the whole fleet. Without write it only says what it would do.
-func (f *Fleet) RefactorEnabled(paths []string, write bool) ([]enabled.Block, error) {
+func (f *Fleet) RefactorEnabled(ctx context.Context, paths []string, write bool) ([]enabled.Block, error) {
 	var tops []string
 	for _, path := range paths {
 		if tops = append(tops, environ.Resolve(f.dir, path)); !files.IsDir(tops[len(tops)-1]) {
@@ -26,7 +26,7 @@ func (f *Fleet) RefactorEnabled(paths []string, write bool) ([]enabled.Block, er
 	if len(tops) > 0 {
 		dirs, callers = f.names(tops...), dirs
 	}
-	laid, byModule := map[string][]string{}, f.unitFiles(context.Background())
+	laid, byModule := map[string][]string{}, f.unitFiles(ctx)
 	for _, name := range dirs {
 		laid[name] = byModule[resolved(environ.Resolve(f.dir, name))]
 	}

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/terrace-iac/terrace/internal/fleet/edit"
+	"github.com/terrace-iac/terrace/internal/edit"
 	"github.com/terrace-iac/terrace/internal/fleet/verdict"
 )
 

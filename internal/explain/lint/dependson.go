@@ -114,7 +114,7 @@ func (l *linter) checkAttribute(attribute *hclsyntax.Attribute, items []*item) {
 	}
 }
 
-func (l *linter) reportRedundant(it *item, fix []edit) {
+func (l *linter) reportRedundant(it *item, fix []cut) {
 	where := "in " + it.reason.Filename + " "
 	if it.reason.Filename == it.at.Filename {
 		where = ""

@@ -2,7 +2,6 @@ package lint
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"slices"
 
@@ -10,14 +9,14 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
 
-	"github.com/terrace-iac/terrace/internal/install/files"
+	"github.com/terrace-iac/terrace/internal/edit"
 )
 
-// edit takes a run of bytes out of a file.
-type edit struct{ start, end int }
+// cut takes a run of bytes out of a file.
+type cut struct{ start, end int }
 
 // removeItems takes items out of a list, or the whole attribute if none would be left.
-func removeItems(src []byte, attribute *hclsyntax.Attribute, goes func(hcl.Expression) bool) []edit {
+func removeItems(src []byte, attribute *hclsyntax.Attribute, goes func(hcl.Expression) bool) []cut {
 	items, _ := hcl.ExprList(attribute.Expr)
 	lastKept := -1
 	for i, item := range items {
@@ -26,16 +25,16 @@ func removeItems(src []byte, attribute *hclsyntax.Attribute, goes func(hcl.Expre
 		}
 	}
 	if lastKept < 0 {
-		return []edit{withBlankLine(src, wholeLines(src, edit{attribute.SrcRange.Start.Byte, attribute.SrcRange.End.Byte}))}
+		return []cut{withBlankLine(src, wholeLines(src, cut{attribute.SrcRange.Start.Byte, attribute.SrcRange.End.Byte}))}
 	}
-	var edits []edit
+	var edits []cut
 	for i, item := range items {
 		if !goes(item) {
 			continue
 		}
-		e := edit{item.Range().Start.Byte, item.Range().End.Byte}
+		e := cut{item.Range().Start.Byte, item.Range().End.Byte}
 		if i > lastKept && items[i-1].Range().End.Line == item.Range().Start.Line {
-			edits = append(edits, edit{items[i-1].Range().End.Byte, e.end})
+			edits = append(edits, cut{items[i-1].Range().End.Byte, e.end})
 			continue
 		}
 		if e.end = commaAfter(src, e.end, attribute.SrcRange.End.Byte); e.end < 0 {
@@ -63,18 +62,18 @@ func commaAfter(src []byte, from, listEnd int) int {
 }
 
 // wholeLines widens an edit to its lines if it leaves nothing on them but a comment about what goes.
-func wholeLines(src []byte, e edit) edit {
+func wholeLines(src []byte, e cut) cut {
 	start := bytes.LastIndexByte(src[:e.start], '\n') + 1
 	rest, _, ended := bytes.Cut(src[e.end:], []byte("\n"))
 	after := bytes.TrimSpace(rest)
 	if ended && len(bytes.TrimSpace(src[start:e.start])) == 0 && (len(after) == 0 || after[0] == '#' || bytes.HasPrefix(after, []byte("//"))) {
-		return edit{start, e.end + len(rest) + 1}
+		return cut{start, e.end + len(rest) + 1}
 	}
 	return e
 }
 
 // withBlankLine widens an edit of whole lines to the blank line above, if that would then separate nothing.
-func withBlankLine(src []byte, e edit) edit {
+func withBlankLine(src []byte, e cut) cut {
 	before, atLineStart := bytes.CutSuffix(src[:e.start], []byte("\n"))
 	above := bytes.LastIndexByte(before, '\n') + 1
 	below, _, _ := bytes.Cut(src[e.end:], []byte("\n"))
@@ -87,7 +86,7 @@ func withBlankLine(src []byte, e edit) edit {
 // Fix rewrites the files of the findings that are fixable. path gives a file's place on disk.
 // Findings in a linked file cease to be fixable, since other modules may need what this one does not.
 func Fix(findings []Finding, parsed map[string]*hcl.File, path func(name string) string) error {
-	edits := map[string][]edit{}
+	edits := map[string][]cut{}
 	for i, f := range findings {
 		if info, err := os.Lstat(path(f.At.Filename)); err == nil && !info.Mode().IsRegular() {
 			findings[i].fix = nil
@@ -96,16 +95,8 @@ func Fix(findings []Finding, parsed map[string]*hcl.File, path func(name string)
 		}
 	}
 	for name, list := range edits {
-		src := parsed[name].Bytes
-		onDisk, err := os.ReadFile(path(name))
-		if err != nil {
-			return err
-		}
-		mark, same := bytes.CutSuffix(onDisk, src) // what was parsed has no byte order mark
-		if !same {
-			return fmt.Errorf("%s has changed since it was read; run the command again", name)
-		}
-		if err := files.Write(path(name), slices.Concat(mark, applied(src, list))); err != nil {
+		file := edit.File{Path: path(name), Text: parsed[name].Bytes}
+		if err := file.Write([]edit.Edit{{End: len(file.Text), Text: string(applied(file.Text, list))}}); err != nil {
 			return err
 		}
 	}
@@ -113,8 +104,8 @@ func Fix(findings []Finding, parsed map[string]*hcl.File, path func(name string)
 }
 
 // applied makes the edits, which may overlap. A file that was in the canonical layout stays so.
-func applied(src []byte, edits []edit) []byte {
-	slices.SortFunc(edits, func(a, b edit) int { return a.start - b.start })
+func applied(src []byte, edits []cut) []byte {
+	slices.SortFunc(edits, func(a, b cut) int { return a.start - b.start })
 	var out []byte
 	done := 0
 	for _, e := range edits {

@@ -37,7 +37,7 @@ type Finding struct {
 	At      hcl.Range
 	Message string
 
-	fix []edit // in At's file
+	fix []cut // in At's file
 }
 
 // Fixable reports whether Fix puts the finding right.
@@ -72,7 +72,7 @@ func newLinter(files map[string]*hcl.File) *linter {
 }
 
 // report adds a finding, unless a comment silences it.
-func (l *linter) report(rule Rule, at hcl.Range, fix []edit, format string, args ...any) {
+func (l *linter) report(rule Rule, at hcl.Range, fix []cut, format string, args ...any) {
 	if !l.silenced(rule, at) {
 		l.findings = append(l.findings, Finding{rule, at, fmt.Sprintf(format, args...), fix})
 	}

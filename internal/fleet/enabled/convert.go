@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"github.com/terrace-iac/terrace/internal/fleet/edit"
+	"github.com/terrace-iac/terrace/internal/edit"
 	"github.com/terrace-iac/terrace/internal/syntax"
 )
 

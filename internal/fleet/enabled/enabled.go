@@ -18,8 +18,8 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"github.com/terrace-iac/terrace/internal/config"
+	"github.com/terrace-iac/terrace/internal/edit"
 	"github.com/terrace-iac/terrace/internal/environ"
-	"github.com/terrace-iac/terrace/internal/fleet/edit"
 	"github.com/terrace-iac/terrace/internal/syntax"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/terrace-iac/terrace/internal/addr"
-	"github.com/terrace-iac/terrace/internal/fleet/edit"
+	"github.com/terrace-iac/terrace/internal/edit"
 )
 
 // findUses mends the file's references to each candidate, or gives the reason to leave it alone.
