@@ -16,6 +16,7 @@ type workingCopy struct {
 	program, dir, log string
 	env, targets      []string
 	roots             bool // dir holds a folder for each
+	recache           func() error
 }
 
 // withCopy gives use a new copy of the project, and a new moto if it needs one.
@@ -59,6 +60,10 @@ func (b bench) newCopy(tool string, p project, dir string) (workingCopy, error) 
 			c.program = b.lab.Tool("terragrunt")
 		}
 	}
+	c.recache = b.recacher(p, c.program)
+	if p.units && tool != terrace {
+		c.recache = b.recacher(p, c.program, b.lab.Tool(tool))
+	}
 	if err := os.Mkdir(home, 0o755); err != nil {
 		return c, err
 	}
@@ -67,6 +72,11 @@ func (b bench) newCopy(tool string, p project, dir string) (workingCopy, error) 
 
 // run times one command. Its output goes to a file, so that this process has nothing to do meanwhile.
 func (c workingCopy) run(ctx context.Context, sample bool, args ...string) (cost, error) {
+	if sample {
+		if err := c.recache(); err != nil {
+			return cost{}, err
+		}
+	}
 	log, err := os.Create(c.log)
 	if err != nil {
 		return cost{}, err

@@ -115,7 +115,7 @@ func compare(ctx context.Context, o options, chosen []workload) error {
 		return err
 	}
 	defer os.RemoveAll(scratch)
-	b := bench{scratch: scratch, runs: o.runs, memory: o.memory}
+	b := bench{scratch: scratch, runs: o.runs, memory: o.memory, largeFolios: o.folios}
 	if b.lab, err = lab.Open(); err != nil {
 		return err
 	}
@@ -123,9 +123,6 @@ func compare(ctx context.Context, o options, chosen []workload) error {
 		if b.terrace, err = terraceBinary(o.terrace, scratch); err != nil {
 			return err
 		}
-	}
-	if err := b.recachePrograms(o.folios); err != nil {
-		return err
 	}
 	if o.tours != "" {
 		return b.takeTours(ctx, strings.Split(o.tours, ","), tools)

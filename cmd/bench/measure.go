@@ -32,10 +32,10 @@ func (r result) stepName(step int) string {
 }
 
 type bench struct {
-	lab              *lab.Lab
-	terrace, scratch string
-	runs             int
-	memory           bool
+	lab                 *lab.Lab
+	terrace, scratch    string
+	runs                int
+	memory, largeFolios bool
 }
 
 func (b bench) measure(ctx context.Context, t trial) (result, error) {

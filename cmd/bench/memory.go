@@ -1,9 +1,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -52,21 +54,23 @@ func treeKilobytes(pid string) int {
 	return total
 }
 
-// recachePrograms puts the executables of every tool and provider in the page cache in the same way.
-func (b bench) recachePrograms(largeFolios bool) error {
-	programs := []string{b.lab.Tool("tofu"), b.lab.Tool("terraform"), b.lab.Tool("terragrunt")}
-	if b.terrace != "" {
-		programs = append(programs, b.terrace)
+// recacher returns a function that puts the executables that a project's run uses in the page cache, all in the same way.
+// It is called before each run that is sampled, since some machines soon evict pages that lie idle.
+func (b bench) recacher(p project, tools ...string) func() error {
+	names := []string{"local", "null", "random"}
+	if p.moto {
+		names = []string{"aws"}
 	}
-	for _, name := range []string{"aws", "local", "null", "random"} {
+	programs := slices.Clone(tools)
+	for _, name := range names {
 		// Each registry's folder links to the same file.
 		found, _ := filepath.Glob(filepath.Join(b.lab.Home, "mirror", addr.OpenTofuHost, "hashicorp", name, "*", "*", "terraform-provider-*"))
 		programs = append(programs, found...)
 	}
-	for _, program := range programs {
-		if err := recache(program, largeFolios); err != nil {
-			return err
+	return func() (err error) {
+		for _, program := range programs {
+			err = errors.Join(err, recache(program, b.largeFolios))
 		}
+		return err
 	}
-	return nil
 }
