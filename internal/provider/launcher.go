@@ -57,7 +57,7 @@ func NewLauncher(cache *Cache, dir string, env environ.Env, packages map[addr.Pr
 	l.open, l.shut = context.WithCancel(context.Background())
 	for p, pkg := range packages {
 		l.origins[p.Canonical()] = &origin{pkg: pkg, schema: cache.entry(pkg), start: func(ctx context.Context) (*plugin.Plugin, error) {
-			logs := newLogging(withThreadSetting(withCollectorSetting(env, pkg), pkg, launched.Load()), p)
+			logs := newLogging(withThreadSetting(withCollectorSetting(env, pkg), pkg, liveProcesses.Load()), p)
 			return plugin.Start(ctx, plugin.Command{
 				Executable: pkg.Executable, Dir: dir, Env: logs.env, Log: logs.sink(o.Log), Patience: o.Patience,
 			})

@@ -38,8 +38,8 @@ func launch(ctx context.Context, running *sync.WaitGroup, start func(context.Con
 	}
 	running.Go(func() {
 		defer close(p.gone)
-		launched.Add(1)
-		defer launched.Add(-1)
+		liveProcesses.Add(1)
+		defer liveProcesses.Add(-1)
 		p.plugin, p.err = start(ctx)
 		close(p.ready)
 		if p.err == nil {

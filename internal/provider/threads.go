@@ -7,8 +7,8 @@ import (
 	"github.com/terrace-iac/terrace/internal/environ"
 )
 
-// launched counts the processes of all runs, since they all share the cores.
-var launched atomic.Int64
+// liveProcesses counts the processes of all runs, since they all share the cores.
+var liveProcesses atomic.Int64
 
 // withThreadSetting gives one thread to a small provider that starts when there are more processes than
 // cores, as in a stack. More would only spin, and slow its start. A larger provider may outlast the crowd.
