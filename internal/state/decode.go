@@ -16,7 +16,6 @@ import (
 	"github.com/terrace-iac/terrace/internal/addr"
 	"github.com/terrace-iac/terrace/internal/backend"
 	"github.com/terrace-iac/terrace/internal/limit"
-	"github.com/terrace-iac/terrace/internal/schema"
 )
 
 // Decode reads a state of version 4. No data is an empty state. Its errors never quote a stored value.
@@ -149,7 +148,7 @@ func decodeValue(data []byte, typeOf func() (cty.Type, error)) (v cty.Value, err
 	if err != nil {
 		return cty.NilVal, err
 	}
-	return schema.ParseJSON(data, t)
+	return ctyjson.Unmarshal(data, t) // schema.ParseJSON would drop what the type lacks, and so hide damage
 }
 
 func (d decoder) resource(r *resourceV4, into map[addr.Object]*Object) error {
